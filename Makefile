@@ -1,0 +1,25 @@
+CLOUD ?= local
+# Debian's sid has HTCondor 25, and trixie has 23.9.
+TESTS = cargo test --locked --test e2e -- --test-threads 4
+SHELL_SCRIPTS = .ci/run benches/race/updraft scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
+TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: build demo lint test test-all
+
+build:
+	cargo build --locked --release
+
+demo:
+	cargo build --locked
+	scripts/demo.sh $(TARGET_DIR)/debug/updraft $(CLOUD)
+
+lint:
+	scripts/lint.sh $(SHELL_SCRIPTS)
+
+test: lint
+	cargo test --locked --lib
+	cargo test --locked --test e2e --no-run
+	tests/lab/run.sh sid $(TESTS)
+
+test-all: test
+	tests/lab/run.sh trixie $(TESTS)

@@ -1,0 +1,194 @@
+//! `updraft check`: the file, and with `--online` every right and name that the broker needs.
+
+use std::{process::ExitCode, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::json;
+
+use super::check_boot;
+use crate::{
+    daemon::Executor,
+    model::*,
+    policy::{Identity, Policy, Recipe},
+    pool::{self, Pool},
+    site,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Also try the pool, the sites and every name in the file. It changes nothing
+    #[arg(long)]
+    online: bool,
+    /// After that, boot one worker at each site, run one job on it and delete it
+    #[arg(long)]
+    boot: bool,
+    #[command(flatten)]
+    target: check_boot::Target,
+}
+
+/// Prints each result as it comes, or keeps them all for JSON.
+pub struct Report {
+    json: bool,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: String,
+    ok: bool,
+    detail: String,
+}
+
+impl Report {
+    pub fn add<T>(
+        &mut self,
+        check: impl ToString,
+        result: Result<T>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        let detail = result.as_ref().map_or_else(|error| format!("{error:#}"), describe);
+        let check = Check { check: check.to_string(), ok: result.is_ok(), detail };
+        if !self.json {
+            let colon = if check.detail.is_empty() { "" } else { ": " };
+            super::print(format_args!(
+                "{:6}{}{colon}{}",
+                if check.ok { "ok" } else { "FAIL" },
+                check.check,
+                check.detail
+            ));
+        }
+        self.checks.push(check);
+        result.ok()
+    }
+
+    pub fn pass<T>(&mut self, check: impl ToString, result: Result<T>) -> Option<T> {
+        self.add(check, result, |_| String::new())
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.checks.iter().all(|check| check.ok)
+    }
+}
+
+pub async fn run(policy: Policy, options: Options, json: bool) -> Result<ExitCode> {
+    let (policy, mut report) = (Arc::new(policy), Report { json, checks: Vec::new() });
+    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    report.add("configuration", scripts_fit(&policy), |()| {
+        format!("{}, {}", count(policy.sites.len(), "site"), count(policy.groups.len(), "group"))
+    });
+    if (options.online || options.boot)
+        && let Some(executor) = online(policy, &mut report).await
+        && options.boot
+        && report.is_ok()
+    {
+        check_boot::run(executor, options.target, &mut report).await?;
+    }
+    if json {
+        super::print(json!({ "ok": report.is_ok(), "checks": report.checks }));
+    }
+    Ok(if report.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A worker that is never created, and its recipe, for each group at each site.
+fn samples(policy: &Policy, identity: &Identity) -> Vec<(Launch, Recipe)> {
+    let pairs = policy.sites.keys().flat_map(|site| policy.resource_groups().map(move |(group, _)| (site, group)));
+    let sample = |(site, group): (&SiteName, &GroupName)| {
+        let offer = OfferKey { group: group.clone(), site: site.clone(), flavor: "sample".into() };
+        let size = Resources { cpus: 1, memory: 1024, disk: 1024, gpus: 0 };
+        let worker = Worker::intend(Worker::CHECK_PREFIX, 0, offer, size, "".into(), Timestamp(0));
+        (Launch::for_check(worker), Recipe::new(policy, identity, site, group))
+    };
+    pairs.map(sample).collect()
+}
+
+fn scripts_fit(policy: &Policy) -> Result<()> {
+    // Stand-ins at least as long as the real values.
+    let (identity, token) =
+        (Identity::new(policy.name.clone(), "x".repeat(200), "x".repeat(100)), "x".repeat(600).into());
+    let for_vms = samples(policy, &identity).into_iter().filter(|(_, recipe)| recipe.server.is_some());
+    for_vms.map(|(launch, recipe)| pool::boot::script(&launch, &recipe, &token)).try_for_each(|script| script.map(drop))
+}
+
+async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
+    let directory = policy.database.parent().unwrap_or(&policy.database);
+    report.pass(
+        "database",
+        tempfile::tempfile_in(directory).with_context(|| format!("cannot write in {}", directory.display())),
+    );
+    report.add("members", pool::directory::roster(&policy).await, |roster| format!("{} in all", roster.0.len()));
+    let pool = report.add("HTCondor's tools", Pool::open(policy.clone()).await, |pool| {
+        pool.version.trim_matches(['$', ' ']).to_owned()
+    })?;
+    check_pool(&pool, report).await;
+
+    let clouds = report.pass("sites' credentials", site::open(&policy, &pool.identity))?;
+    let samples = samples(&policy, &pool.identity);
+    if let Some((launch, recipe)) = samples.first() {
+        report.pass("right to make workers' tokens", pool.boot_data(launch, recipe).await);
+    }
+    for (name, cloud) in &clouds {
+        let sizes = |catalog: &Catalog| {
+            catalog.flavors.iter().map(|(name, size)| format!("{name} ({size})")).collect::<Vec<_>>().join("; ")
+        };
+        if report.add(format_args!("site {name}: flavors"), cloud.catalog().await.map_err(Into::into), sizes).is_none()
+        {
+            continue;
+        }
+        report.add(
+            format_args!("site {name}: servers and quota"),
+            cloud.read(&[], true).await.map_err(Into::into),
+            |reading| {
+                let left = reading
+                    .quota
+                    .filter(|quota| quota.limit.cpus < u64::MAX)
+                    .map(|quota| (quota.limit - quota.used).cpus);
+                let ours = reading.servers.iter().filter(|server| server.mark.is_some()).count();
+                format!(
+                    "{ours} of ours, {}",
+                    left.map_or("no CPU quota".into(), |cpus| format!("{} free", Dimension::Cpus.amount(cpus)))
+                )
+            },
+        );
+        let mut tried = Vec::new();
+        for (launch, recipe) in samples.iter().filter(|(launch, _)| launch.worker.offer.site == *name) {
+            if !tried.contains(&(&recipe.server, &recipe.setup)) {
+                tried.push((&recipe.server, &recipe.setup));
+                let verified = async {
+                    cloud.verify(recipe).await?;
+                    pool.accepts_configuration(launch, recipe).await
+                };
+                report.pass(format_args!("site {name}: workers for {}", launch.worker.offer.group), verified.await);
+            }
+        }
+    }
+    Some(Executor { policy, pool, clouds, store: None })
+}
+
+async fn check_pool(pool: &Pool, report: &mut Report) {
+    let daemons = async {
+        let daemons = pool.daemons().await?;
+        ensure!(!daemons.schedds.is_empty(), "it lists no schedd");
+        pool.slots().await.map(|_| daemons)
+    };
+    let Some(daemons) = report.pass(format_args!("collector {}", pool.identity.collector), daemons.await) else {
+        return;
+    };
+    report.pass("collector: the hook", pool.admits_workers().await);
+    for (right, purpose) in [
+        ("ADMINISTRATOR", "drain workers"),
+        ("ADVERTISE_STARTD", "remove slots' ads"),
+        ("ADVERTISE_MASTER", "remove masters' ads"),
+    ] {
+        report.pass(format_args!("collector: right to {purpose} ({right})"), pool.has_collector_right(right).await);
+    }
+    report.add("negotiator", pool.negotiator().await, |negotiator| {
+        negotiator.cycle.map(|cycle| format!("a cycle every {}", roughly(cycle))).unwrap_or_default()
+    });
+    for name in daemons.schedds.keys() {
+        let idle = |queue: &Queue| format!("{} idle", queue.classes.iter().map(|class| class.idle).sum::<u64>());
+        if report.add(format_args!("schedd {name}"), pool.queue(name).await, idle).is_some() {
+            report.pass(format_args!("schedd {name}: the hook"), pool.has_hook(name).await);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Makes the call that each worker's phase needs, a few at a time, and takes in the replies.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Action, Broker, Call, Note, Reply, fleet::Tracked, poll::doubled};
+use crate::model::*;
+
+/// Of each kind, for each site.
+pub const CALLS_AT_ONCE: u64 = 8;
+/// A delete can fail after it was accepted, so it is repeated until the server is gone.
+const REPEAT_DELETE: Duration = seconds(30);
+
+impl Broker {
+    /// Comes after the plan, which has had its chance to take a fenced worker back.
+    pub(super) fn call_workers(&mut self) {
+        let is_done =
+            |worker: &&Tracked| matches!(worker.fence, Some((FenceOutcome::Empty, _))) && !self.is_recalled(worker);
+        let finished = self.fleet.workers.values().filter(is_done).filter_map(|worker| match worker.record.phase {
+            Phase::Fenced(cause) => Some((worker.record.name.clone(), cause)),
+            _ => None,
+        });
+        for (name, cause) in finished.collect::<Vec<_>>() {
+            self.move_worker(&name, Phase::Deleting(cause));
+        }
+
+        let lane = |worker: &Tracked, call: &Call| {
+            (
+                worker.record.offer.site.clone(),
+                matches!(call, Call::Create(_)),
+                matches!(call, Call::Fence { .. } | Call::Unfence),
+            )
+        };
+        let mut under_way: BTreeMap<_, u64> = BTreeMap::new();
+        for worker in self.fleet.workers.values() {
+            worker.call.iter().for_each(|call| *under_way.entry(lane(worker, call)).or_default() += 1);
+        }
+        let mut calls = Vec::new();
+        for worker in
+            self.fleet.workers.values().filter(|worker| worker.call.is_none() && worker.call_after <= self.now)
+        {
+            let Some(call) = self.next_call(worker) else { continue };
+            let count = under_way.entry(lane(worker, &call)).or_default();
+            if *count < CALLS_AT_ONCE {
+                *count += 1;
+                calls.push((worker.record.name.clone(), call));
+            }
+        }
+        calls.into_iter().for_each(|(name, call)| self.call(name, call));
+    }
+
+    pub(super) fn call(&mut self, name: WorkerName, call: Call) {
+        let Some(worker) = self.fleet.workers.get_mut(&name) else { return };
+        if matches!(call, Call::Fence { .. } | Call::Unfence) {
+            worker.fence = None;
+        }
+        worker.call = Some(call.clone());
+        self.effects.actions.push(Action::Call(name, call));
+    }
+
+    fn is_recalled(&self, worker: &Tracked) -> bool {
+        worker.record.phase.departure().is_some_and(Departure::is_revocable)
+            && self.plan.wanted.contains(&worker.record.name)
+    }
+
+    fn next_call(&self, worker: &Tracked) -> Option<Call> {
+        match worker.record.phase {
+            Phase::Intended | Phase::Booting | Phase::Ready => None,
+            Phase::Fenced(_) if self.is_recalled(worker) => Some(Call::Unfence),
+            Phase::Fenced(cause) => {
+                let slot = worker.slot.as_ref()?;
+                let only_if_idle = match worker.fence {
+                    None => cause == Departure::Idle || slot.jobs == 0,
+                    Some((FenceOutcome::Refused, _)) => false,
+                    Some((_, at)) if slot.jobs == 0 && worker.last_heard > at => true,
+                    // A startd that restarts forgets its drain.
+                    Some((_, at)) if !slot.draining && worker.last_heard > at + minutes(1) => false,
+                    Some(_) => return None,
+                };
+                Some(Call::Fence { only_if_idle })
+            }
+            Phase::Deleting(cause) => {
+                let (site, server) = (worker.record.offer.site.clone(), worker.record.server.clone()?);
+                let rests_on_silence =
+                    matches!(cause, Departure::NeverJoined | Departure::Lost) && worker.fence.is_none();
+                let is_doubted =
+                    rests_on_silence && (!self.pool.slots_poll.is_fresh(self.now) || worker.server_state.is_none());
+                if self.sites[&site].silent_until > self.now || is_doubted {
+                    None
+                } else if cause.is_failure() && !worker.is_failure_recorded {
+                    Some(Call::ReadConsole(site, server))
+                } else {
+                    Some(Call::Delete(site, server))
+                }
+            }
+        }
+    }
+
+    pub(super) fn on_reply(&mut self, name: &WorkerName, reply: Reply) {
+        let (now, effects) = (self.now, &mut self.effects);
+        let Some(worker) = self.fleet.workers.get_mut(name) else { return };
+        worker.call = None;
+        if let Reply::Created(Err(error)) | Reply::Console(Err(error)) | Reply::Deleted(Err(error)) = &reply {
+            self.sites.get_mut(&worker.record.offer.site).into_iter().for_each(|site| site.heed(error, now));
+        }
+        let mut retry_later = |worker: &mut Tracked, doing: &str, error: String| {
+            worker.call_after = now + doubled(seconds(2), worker.failed_calls, minutes(5));
+            worker.failed_calls += 1;
+            effects.notes.push(Note::Trouble { with: format!("{doing} {name}"), error });
+        };
+        match (reply, worker.record.phase) {
+            (Reply::Created(result), _) => self.on_created(name, result),
+            (Reply::Fenced(Ok(FenceOutcome::Refused)), Phase::Fenced(Departure::Idle)) => {
+                worker.spare_since = None;
+                worker.enter(Phase::Ready, now, effects);
+            }
+            (Reply::Fenced(Ok(outcome)), Phase::Fenced(_)) => {
+                worker.fence = Some((outcome, now));
+                (worker.call_after, worker.failed_calls) =
+                    (now + seconds(u64::from(outcome != FenceOutcome::Empty)), 0);
+            }
+            (Reply::Unfenced(Ok(())), Phase::Fenced(_)) => {
+                worker.slot.iter_mut().for_each(|slot| slot.draining = false);
+                worker.free.iter_mut().for_each(|free| free.steady_since = now);
+                (worker.unfenced_at, worker.spare_since) = (Some(now), worker.spare_since.and(Some(now)));
+                worker.enter(Phase::Ready, now, effects);
+                self.pool.wants_reschedule = true;
+            }
+            (Reply::Console(console), Phase::Deleting(cause)) => {
+                worker.is_failure_recorded = true;
+                let failure = worker.failure(cause, console.ok().filter(|text| !text.is_empty()), now);
+                self.fleet.record_failure(failure, effects);
+            }
+            (Reply::Deleted(Ok(())), Phase::Deleting(_)) => {
+                worker.call_after = now + (now - worker.record.phase_since).clamp(REPEAT_DELETE, minutes(5));
+            }
+            (Reply::Fenced(Err(error)), _) => retry_later(worker, "fencing", error),
+            (Reply::Unfenced(Err(error)), _) => retry_later(worker, "unfencing", error),
+            (Reply::Deleted(Err(error)), _) => retry_later(worker, "deleting", error.to_string()),
+            // The worker moved on while the call was under way.
+            (Reply::Fenced(Ok(_)) | Reply::Unfenced(Ok(())) | Reply::Console(_) | Reply::Deleted(Ok(())), _) => {}
+        }
+    }
+
+    fn on_created(&mut self, name: &WorkerName, result: Result<Created, SiteError>) {
+        let Some(worker) = self.fleet.workers.get_mut(name) else { return };
+        let error = match result {
+            Ok(created) => {
+                worker.record.request_id = created.request_id;
+                self.brakes.recover_site(&worker.record.offer.site, worker.record.created);
+                return worker.set_server(created.server, self.now, &mut self.effects);
+            }
+            Err(error) => error,
+        };
+        self.effects.notes.push(Note::Trouble { with: format!("creating {name}"), error: error.to_string() });
+        if worker.record.server.is_some() {
+            return;
+        }
+        (worker.fault, worker.record.request_id) = (Some(error.message), error.request_id);
+        let (site, created) = (worker.record.offer.site.clone(), worker.record.created);
+        let failure = worker.failure(Departure::Refused, None, self.now);
+        match error.kind {
+            // It keeps counting, and is never sent again: a listing finds it by its mark.
+            SiteErrorKind::Unknown => self.brakes.back_off(&failure, created, &mut self.random),
+            SiteErrorKind::OverQuota | SiteErrorKind::SlowDown(_) => {
+                self.brakes.back_off_site(&failure, created, &mut self.random);
+                worker.record.phase = Phase::Deleting(Departure::Refused);
+                self.forget(name, Departure::Refused);
+            }
+            SiteErrorKind::Refused => {
+                // The image may have been replaced since it was looked up.
+                self.sites.get_mut(&site).into_iter().for_each(|site| site.catalog_poll.hurry());
+                self.forget(name, Departure::Refused);
+            }
+        }
+    }
+}

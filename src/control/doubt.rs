@@ -1,0 +1,66 @@
+//! Workers that cannot be fenced, as they do not answer. Not knowing is never a reason to destroy:
+//! such a worker goes only after a long silence, and when every schedd says it has no job there.
+
+use std::time::Duration;
+
+use super::{Action, Broker, Reading, fleet::Tracked};
+use crate::model::*;
+
+/// Workers advertise every minute, so after this a restarted collector has heard from them.
+const COLLECTOR_WARM_UP: Duration = minutes(3);
+/// When most workers vanish at once the collector is the likelier fault, so they get longer.
+const MASS_ABSENCE_FACTOR: u32 = 4;
+
+impl Broker {
+    /// How many workers that had joined are missing, if that is most of them.
+    pub(super) fn mass_absence(&self) -> Option<usize> {
+        let joined =
+            self.fleet.workers.values().filter(|worker| matches!(worker.record.phase, Phase::Ready | Phase::Fenced(_)));
+        let (total, missing) =
+            joined.fold((0, 0), |(total, missing), worker| (total + 1, missing + usize::from(worker.slot.is_none())));
+        (missing >= 3 && 2 * missing > total && self.pool.slots_poll.read_at.is_some()).then_some(missing)
+    }
+
+    fn suspects(&self) -> Vec<(WorkerName, Departure)> {
+        let factor = if self.mass_absence().is_some() { MASS_ABSENCE_FACTOR } else { 1 };
+        let suspect = |worker: &Tracked| Some((worker.record.name.clone(), self.suspicion(worker, factor)?));
+        self.fleet.workers.values().filter_map(suspect).collect()
+    }
+
+    fn suspicion(&self, worker: &Tracked, factor: u32) -> Option<Departure> {
+        let (slots, timeout) = (&self.pool.slots_poll, self.policy.sites[&worker.record.offer.site].join_timeout);
+        let is_warm = slots.good_since.is_some_and(|since| self.now - since >= timeout.min(COLLECTOR_WARM_UP));
+        let is_silent =
+            worker.slot.is_none() && is_warm && slots.is_fresh_since(worker.last_heard + timeout * factor, self.now);
+        match (worker.record.phase, &worker.server_state) {
+            (Phase::Intended | Phase::Deleting(_), _) | (_, None | Some(ServerState::Other(_))) => None,
+            (Phase::Fenced(_), Some(ServerState::Failed)) if worker.slot.is_none() || worker.failed_calls > 0 => {
+                Some(Departure::Error)
+            }
+            (Phase::Booting, _) => is_silent.then_some(Departure::NeverJoined),
+            (Phase::Ready | Phase::Fenced(_), _) => is_silent.then_some(Departure::Lost),
+        }
+    }
+
+    pub(super) fn search_for_jobs(&mut self) {
+        let suspects: Vec<_> = self.suspects().into_iter().map(|(name, _)| name).collect();
+        let knows_schedds = self.pool.daemons_poll.is_fresh(self.now) && !self.pool.schedds.is_empty();
+        if !suspects.is_empty() && knows_schedds && self.fleet.search_poll.start(seconds(5), self.now) {
+            self.effects.actions.push(Action::FindJobs(self.pool.schedds.keys().cloned().collect(), suspects.clone()));
+            self.fleet.searching = suspects;
+        }
+    }
+
+    pub(super) fn on_occupied(&mut self, reading: Reading<Occupied>) {
+        let asked: Occupied = std::mem::take(&mut self.fleet.searching).into_iter().collect();
+        let (poll, notes) = (&mut self.fleet.search_poll, &mut self.effects.notes);
+        let Some((occupied, _)) = poll.finish("the search for jobs on silent workers", reading, self.now, notes) else {
+            return;
+        };
+        for (name, cause) in self.suspects() {
+            if asked.contains(&name) && !occupied.contains(&name) {
+                self.move_worker(&name, Phase::Deleting(cause));
+            }
+        }
+    }
+}

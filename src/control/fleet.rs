@@ -1,0 +1,181 @@
+//! The workers: for each, its stored record and what has been seen of it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::{Action, Broker, Call, Effects, Note, Reading, poll::Poll, room::FreeRoom};
+use crate::model::*;
+
+#[derive(Debug)]
+pub struct Fleet {
+    pub workers: BTreeMap<WorkerName, Tracked>,
+    pub failures: VecDeque<Failure>,
+    /// Ads with our mark that belong to no worker, and when each was first seen.
+    orphan_ads: BTreeMap<WorkerName, Timestamp>,
+    dead_ads: BTreeSet<WorkerName>,
+    ads_poll: Poll,
+    pub search_poll: Poll,
+    /// The workers that the schedds are being asked about.
+    pub searching: Vec<WorkerName>,
+}
+
+#[derive(Debug)]
+pub struct Tracked {
+    pub record: Worker,
+    /// Whether this process saw it from its intent on, so that its boot time can be measured.
+    pub is_timed: bool,
+    pub server_state: Option<ServerState>,
+    pub fault: Option<String>,
+    pub slot: Option<WorkerSlot>,
+    pub last_heard: Timestamp,
+    pub last_ready: Timestamp,
+    pub free: Option<FreeRoom>,
+    /// Since when it has run no job of its own group.
+    pub spare_since: Option<Timestamp>,
+    /// What the startd itself last said to a fence, and when. It is never stored, as a fence may
+    /// have been cancelled just before a crash.
+    pub fence: Option<(FenceOutcome, Timestamp)>,
+    pub unfenced_at: Option<Timestamp>,
+    pub call: Option<Call>,
+    pub call_after: Timestamp,
+    pub failed_calls: u32,
+    pub is_failure_recorded: bool,
+}
+
+impl Tracked {
+    pub fn new(record: Worker, now: Timestamp) -> Self {
+        Self {
+            last_heard: if record.phase.is_arriving() { record.phase_since } else { now },
+            last_ready: now,
+            record,
+            is_timed: false,
+            server_state: None,
+            fault: None,
+            slot: None,
+            free: None,
+            spare_since: None,
+            fence: None,
+            unfenced_at: None,
+            call: None,
+            call_after: now,
+            failed_calls: 0,
+            is_failure_recorded: false,
+        }
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.record.phase.is_arriving() || self.spare_since.is_some()
+    }
+
+    pub fn is_creating(&self) -> bool {
+        matches!(self.call, Some(Call::Create(_)))
+    }
+
+    pub fn enter(&mut self, phase: Phase, now: Timestamp, effects: &mut Effects) {
+        (self.record.phase, self.record.phase_since) = (phase, now);
+        (self.call_after, self.failed_calls, self.fence) = (now, 0, None);
+        effects.writes.push(Write::Worker(self.record.clone()));
+        effects.notes.push(Note::Moved(self.record.clone()));
+    }
+
+    pub fn set_server(&mut self, id: ServerId, now: Timestamp, effects: &mut Effects) {
+        self.record.server.get_or_insert(id);
+        if self.record.phase == Phase::Intended {
+            self.enter(Phase::Booting, now, effects);
+        }
+    }
+
+    pub fn failure(&self, cause: Departure, console: Option<String>, at: Timestamp) -> Failure {
+        let Worker { name, offer, request_id, .. } = self.record.clone();
+        Failure { at, worker: name, offer, cause, fault: self.fault.clone(), request_id, console }
+    }
+}
+
+impl Fleet {
+    pub fn new(workers: Vec<Worker>, failures: Vec<Failure>, now: Timestamp) -> Self {
+        Self {
+            workers: workers.into_iter().map(|record| (record.name.clone(), Tracked::new(record, now))).collect(),
+            failures: failures.into(),
+            orphan_ads: BTreeMap::new(),
+            dead_ads: BTreeSet::new(),
+            ads_poll: Poll::default(),
+            search_poll: Poll::default(),
+            searching: Vec::new(),
+        }
+    }
+
+    pub fn at<'f>(&'f self, site: &'f SiteName) -> impl Iterator<Item = &'f Tracked> {
+        self.workers.values().filter(move |worker| worker.record.offer.site == *site)
+    }
+
+    pub fn observe_slots(
+        &mut self,
+        mut slots: BTreeMap<WorkerName, WorkerSlot>,
+        began: Timestamp,
+        queues_read: Timestamp,
+        now: Timestamp,
+    ) {
+        for (name, worker) in &mut self.workers {
+            worker.slot = slots.remove(name);
+            let Some(slot) = &mut worker.slot else {
+                (worker.free, worker.spare_since) = (None, None);
+                continue;
+            };
+            // The collector hears of a cancelled drain a little after the startd has acted on it.
+            slot.draining &= worker.unfenced_at.is_none_or(|unfenced| began > unfenced + seconds(10));
+            worker.last_heard = began;
+            worker.spare_since = (slot.jobs <= slot.guests).then(|| worker.spare_since.unwrap_or(now));
+            if slot.ready {
+                worker.last_ready = began;
+                worker.free.get_or_insert_with(|| FreeRoom::new(slot.free, now)).update(slot.free, queues_read, now);
+            } else {
+                worker.free = None;
+            }
+        }
+        let first_seen = |name| (self.orphan_ads.get(&name).copied().unwrap_or(now), name);
+        self.orphan_ads = slots.into_keys().map(first_seen).map(|(seen, name)| (name, seen)).collect();
+    }
+
+    pub fn record_failure(&mut self, failure: Failure, effects: &mut Effects) {
+        self.failures.retain(|known| known.worker != failure.worker);
+        self.failures.push_back(failure.clone());
+        self.failures.drain(..self.failures.len().saturating_sub(Failure::RECENT));
+        effects.writes.push(Write::Failure(failure.clone()));
+        effects.notes.push(Note::Failed(failure));
+    }
+}
+
+impl Broker {
+    /// Drops a worker that has no server. `cause` applies unless it was already on its way out.
+    pub(super) fn forget(&mut self, name: &WorkerName, cause: Departure) {
+        let Some(mut worker) = self.fleet.workers.remove(name) else { return };
+        let was_leaving = matches!(worker.record.phase, Phase::Deleting(_));
+        let cause = worker.record.phase.departure().filter(|_| was_leaving).unwrap_or(cause);
+        if cause.is_failure() && !worker.is_failure_recorded && !worker.record.is_check() && self.is_live() {
+            let failure = worker.failure(cause, None, self.now);
+            if !was_leaving {
+                self.brakes.back_off(&failure, worker.record.created, &mut self.random);
+            }
+            self.fleet.record_failure(failure, &mut self.effects);
+        }
+        worker.record.phase = Phase::Deleting(cause);
+        // Deleting a server cuts its power, so its ads would stay and be matched.
+        self.fleet.dead_ads.extend(worker.record.server.is_some().then(|| name.clone()));
+        self.effects.writes.push(Write::Forget(name.clone()));
+        self.effects.notes.push(Note::Gone(worker.record));
+    }
+
+    pub(super) fn remove_dead_ads(&mut self) {
+        let (fleet, now) = (&mut self.fleet, self.now);
+        // An orphan is dead once every site has been listed without it, as after a crash.
+        let is_dead = |seen: Timestamp| self.sites.values().all(|site| site.poll.is_fresh_since(seen, now));
+        let dead = fleet.orphan_ads.extract_if(.., |name, seen| is_dead(*seen) && !fleet.workers.contains_key(name));
+        fleet.dead_ads.extend(dead.map(|(name, _)| name));
+        if !fleet.dead_ads.is_empty() && fleet.ads_poll.start_after(seconds(0), now) {
+            self.effects.actions.push(Action::RemoveAds(std::mem::take(&mut fleet.dead_ads).into_iter().collect()));
+        }
+    }
+
+    pub(super) fn on_ads_removed(&mut self, result: Reading<()>) {
+        self.fleet.ads_poll.finish("removing ads", result, self.now, &mut self.effects.notes);
+    }
+}

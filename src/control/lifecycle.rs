@@ -1,0 +1,120 @@
+//! A worker's life: intended, booting, ready, fenced, deleting, gone.
+//!
+//! A worker that may have a job reaches `Deleting` only when its own startd has said that it is
+//! closed and empty. `doubt` has the rules for workers that cannot be asked.
+
+use std::time::Duration;
+
+use super::{Broker, fleet::Tracked, room::FreeRoom, supply::Recipes};
+use crate::model::*;
+
+/// How long past its join deadline a worker is left to the `check --boot` that made it.
+const CHECK_TIME: Duration = minutes(15);
+
+enum Step {
+    Enter(Phase),
+    Join,
+    Forget(Departure),
+}
+
+impl Broker {
+    /// Moves workers on by what has been seen of them. It comes before the plan.
+    pub(super) fn advance_workers(&mut self) {
+        let recipes = self.recipes();
+        let steps = self
+            .fleet
+            .workers
+            .iter()
+            .filter_map(|(name, worker)| Some((name.clone(), self.next_step(worker, &recipes)?)));
+        for (name, step) in steps.collect::<Vec<_>>() {
+            match step {
+                Step::Enter(phase) => self.move_worker(&name, phase),
+                Step::Join => self.join(&name),
+                Step::Forget(cause) => self.forget(&name, cause),
+            }
+        }
+    }
+
+    fn next_step(&self, worker: &Tracked, recipes: &Recipes) -> Option<Step> {
+        let (record, now) = (&worker.record, self.now);
+        let (site, timeout) = (&self.sites[&record.offer.site], self.policy.sites[&record.offer.site].join_timeout);
+        let fence = |cause| Some(Step::Enter(Phase::Fenced(cause)));
+        let delete = |cause| Some(Step::Enter(Phase::Deleting(cause)));
+        let is_ready = worker.slot.as_ref().is_some_and(|slot| slot.ready);
+        let unready_for = |since| worker.slot.is_some() && !is_ready && worker.last_heard - since > timeout;
+
+        match (record.phase, &worker.server_state) {
+            (Phase::Intended, _) => {
+                let is_absent = !worker.is_creating() && site.poll.is_fresh_since(record.phase_since + timeout, now);
+                (is_absent && worker.slot.is_none()).then_some(Step::Forget(Departure::NeverAppeared))
+            }
+            (Phase::Booting, _) if !self.is_live() => is_ready.then_some(Step::Join),
+            _ if !self.is_live() => None,
+            // It has turned up after all, and may have taken a job.
+            (Phase::Deleting(cause @ (Departure::NeverJoined | Departure::Lost)), Some(ServerState::Running))
+                if worker.slot.is_some() && worker.fence.is_none() =>
+            {
+                fence(cause)
+            }
+            (Phase::Deleting(_), _) => None,
+            (Phase::Booting, _) if is_ready && worker.server_state != Some(ServerState::Off) => Some(Step::Join),
+            _ if record.is_check() && now - record.created < timeout + CHECK_TIME => None,
+            (Phase::Fenced(cause), Some(ServerState::Off)) if cause.is_failure() => delete(cause),
+            (_, Some(ServerState::Off)) => delete(Departure::PoweredOff),
+            (Phase::Booting, Some(ServerState::Failed)) if worker.slot.is_none() => delete(Departure::Error),
+            // ERROR can follow a failed migration, with the guest and its jobs still running.
+            (Phase::Booting | Phase::Ready, Some(ServerState::Failed)) => fence(Departure::Error),
+            (Phase::Booting, _) if unready_for(record.phase_since) => fence(Departure::NeverReady),
+            (Phase::Ready, _) if unready_for(worker.last_ready) => fence(Departure::NeverReady),
+            (Phase::Ready, _) => self.reason_to_retire(record, recipes).and_then(fence),
+            (Phase::Booting | Phase::Fenced(_), _) => None,
+        }
+    }
+
+    pub(super) fn reason_to_retire(&self, record: &Worker, recipes: &Recipes) -> Option<Departure> {
+        let OfferKey { group, site, flavor } = &record.offer;
+        let Some(policy) = self.policy.groups.get(group).filter(|policy| policy.home() == group) else {
+            return Some(Departure::Outdated);
+        };
+        let is_dropped = self.sites[site].catalog.as_ref().is_some_and(|catalog| !catalog.flavors.contains_key(flavor));
+        let is_replaced =
+            recipes.get(&(group.clone(), site.clone())).is_some_and(|now| now.is_proven && now.id != record.recipe);
+        if is_dropped || is_replaced {
+            return Some(Departure::Outdated);
+        }
+        // Counted from when it became ready, a lifetime shorter than a boot still runs a job.
+        let has_worked =
+            record.phase != Phase::Ready || self.now - record.phase_since > self.pool.cycle() || record.is_check();
+        (record.is_check() || (self.now - record.created >= policy.max_lifetime && has_worked))
+            .then_some(Departure::Lifetime)
+    }
+
+    fn join(&mut self, name: &WorkerName) {
+        let Some(worker) = self.fleet.workers.get_mut(name) else { return };
+        let offer = &worker.record.offer;
+        if let Some(site) = self.sites.get_mut(&offer.site).filter(|_| worker.is_timed) {
+            site.measure_boot(self.now - worker.record.created);
+        }
+        // Jobs may have taken it before we first saw it, and still be idle in the queues that we hold.
+        if let (Some(slot), Some(empty)) = (&worker.slot, self.forecasts.expected_room(offer)) {
+            let mut free = FreeRoom::new(empty, self.now);
+            free.update(slot.free, Timestamp::default(), self.now);
+            worker.free = Some(free);
+        }
+        self.brakes.recover(offer);
+        self.pool.wants_reschedule = true;
+        worker.spare_since = worker.spare_since.and(Some(self.now));
+        worker.enter(Phase::Ready, self.now, &mut self.effects);
+    }
+
+    pub(super) fn move_worker(&mut self, name: &WorkerName, phase: Phase) {
+        let Some(worker) = self.fleet.workers.get_mut(name) else { return };
+        let had_failed = worker.record.phase.departure().is_some_and(Departure::is_failure);
+        if let Some(cause) = phase.departure().filter(|cause| cause.is_failure() && !had_failed) {
+            self.brakes.back_off(&worker.failure(cause, None, self.now), worker.record.created, &mut self.random);
+        }
+        let confirmation = worker.fence.filter(|_| matches!(phase, Phase::Deleting(_)));
+        worker.enter(phase, self.now, &mut self.effects);
+        worker.fence = confirmation.filter(|(outcome, _)| *outcome == FenceOutcome::Empty);
+    }
+}

@@ -1,0 +1,140 @@
+//! The core. One synchronous [`Broker::step`] makes every decision, down to when to read what.
+//!
+//! It does no I/O and reads no clock. Each action that it asks for comes back as exactly one event.
+
+mod brakes;
+mod calls;
+mod demand;
+mod doubt;
+mod fleet;
+mod forecast;
+mod lifecycle;
+mod matching;
+mod messages;
+mod pass;
+mod poll;
+mod pool_view;
+mod report;
+mod room;
+mod site_view;
+mod supply;
+#[cfg(test)]
+mod tests;
+mod unmatched;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use messages::*;
+
+use self::{
+    brakes::Brakes, fleet::Fleet, forecast::Forecasts, matching::Matcher, pool_view::PoolView, site_view::SiteView,
+    unmatched::Watches,
+};
+use crate::{
+    model::{SiteName, Stored, Timestamp, Waiting, seconds},
+    plan::Plan,
+    policy::{Identity, Policy, Roster},
+};
+
+#[derive(Clone, Debug)]
+pub enum Mode {
+    Live,
+    /// Plans and reports, and asks for nothing but readings. The roster stands in for the hook.
+    DryRun(Roster),
+}
+
+pub struct Broker {
+    policy: Arc<Policy>,
+    identity: Identity,
+    mode: Mode,
+    random: fastrand::Rng,
+    pool: PoolView,
+    sites: BTreeMap<SiteName, SiteView>,
+    watches: Watches,
+    matcher: Matcher,
+    forecasts: Forecasts,
+    brakes: Brakes,
+    fleet: Fleet,
+    plan: Plan,
+    waiting: Vec<Waiting>,
+    last_pass: Timestamp,
+    has_news: bool,
+    now: Timestamp,
+    effects: Effects,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "site {0} still has workers, which would be leaked; put it back with limit = {{ workers = 0 }} until they have gone"
+)]
+pub struct SiteRemoved(pub SiteName);
+
+impl Broker {
+    pub fn new(
+        policy: Arc<Policy>,
+        identity: Identity,
+        mode: Mode,
+        stored: Stored,
+        seed: u64,
+        now: Timestamp,
+    ) -> Result<Self, SiteRemoved> {
+        if let Some(worker) = stored.workers.iter().find(|worker| !policy.sites.contains_key(&worker.offer.site)) {
+            return Err(SiteRemoved(worker.offer.site.clone()));
+        }
+        Ok(Self {
+            sites: policy.sites.keys().map(|name| (name.clone(), SiteView::default())).collect(),
+            policy,
+            identity,
+            mode,
+            random: fastrand::Rng::with_seed(seed),
+            pool: PoolView::default(),
+            watches: Watches::default(),
+            matcher: Matcher::default(),
+            forecasts: Forecasts::new(stored.templates),
+            brakes: Brakes::default(),
+            fleet: Fleet::new(stored.workers, stored.failures, now),
+            plan: Plan::default(),
+            waiting: Vec::new(),
+            last_pass: now,
+            has_news: true,
+            now,
+            effects: Effects::default(),
+        })
+    }
+
+    /// Events only change what is known. Decisions wait for a tick, so a burst of news costs one pass.
+    pub fn step(&mut self, event: Event, now: Timestamp) -> Effects {
+        self.now = now;
+        self.has_news |= !matches!(event, Event::Tick);
+        match event {
+            Event::Tick => self.tick(),
+            Event::Daemons(reading) => self.on_daemons(reading),
+            Event::Negotiator(reading) => self.on_negotiator(reading),
+            Event::Queue(schedd, reading) => self.on_queue(&schedd, reading),
+            Event::Slots(reading) => self.on_slots(reading),
+            Event::Answers(reading) => self.on_answers(reading),
+            Event::Learnt(worker, reading) => self.on_learnt(&worker, reading),
+            Event::Templates(reading) => self.on_templates(reading),
+            Event::Occupied(reading) => self.on_occupied(reading),
+            Event::Catalog(site, reading) => self.on_catalog(&site, reading),
+            Event::Site(site, reading) => self.on_site(&site, reading),
+            Event::Called(worker, reply) => self.on_reply(&worker, reply),
+            Event::Rescheduled(result) => self.on_rescheduled(result),
+            Event::AdsRemoved(result) => self.on_ads_removed(result),
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn tick(&mut self) {
+        if self.has_news || self.now - self.last_pass >= seconds(1) {
+            self.pass();
+            (self.has_news, self.last_pass) = (false, self.now);
+        }
+        self.read_pool();
+        self.read_sites();
+    }
+
+    fn is_live(&self) -> bool {
+        matches!(self.mode, Mode::Live)
+    }
+}

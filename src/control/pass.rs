@@ -1,0 +1,76 @@
+//! One pass: move workers on, plan, and carry the plan out.
+
+use std::collections::BTreeMap;
+
+use super::{Broker, Call, Note, fleet::Tracked};
+use crate::{
+    model::*,
+    plan::{self, Boot, RequestId, Snapshot},
+};
+
+impl Broker {
+    pub(super) fn pass(&mut self) {
+        self.advance_workers();
+
+        let (recipes, demand) = (self.recipes(), self.demand());
+        let eligible = demand.requests.iter().filter_map(|request| match (&request.id, &request.no_boot) {
+            (RequestId::Class(class), None | Some(Reason::Evaluating)) if request.count > 0 => {
+                Some((*class, (request.group.clone(), request.shape)))
+            }
+            _ => None,
+        });
+        let eligible: BTreeMap<_, _> = eligible.collect();
+        let mut snapshot = Snapshot {
+            requests: demand.requests,
+            rooms: self.rooms(&recipes),
+            ledger: self.ledger(),
+            turns: self.plan.turns.clone(),
+            ..Snapshot::default()
+        };
+        self.add_offers(&recipes, &mut snapshot);
+        let (plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
+        let last_turns = std::mem::replace(&mut self.plan, plan).turns;
+
+        self.report_waiting(left_out);
+        self.watch_for_unmatched(&eligible);
+        self.ask_htcondor();
+        self.learn_templates();
+        if !self.is_live() {
+            // Nobody was served, so the next pass should show the same plan.
+            self.plan.turns = last_turns;
+            return;
+        }
+        for (name, cause) in self.plan.fences.clone() {
+            self.move_worker(&name, Phase::Fenced(cause));
+        }
+        for boot in self.plan.boots.clone() {
+            self.boot(boot);
+        }
+        self.call_workers();
+        self.search_for_jobs();
+        self.remove_dead_ads();
+        self.reschedule();
+    }
+
+    fn boot(&mut self, boot: Boot) {
+        let forecast = &self.forecasts.offers[&boot.offer];
+        let (size, recipe) = (forecast.size, forecast.recipe.clone());
+        let worker = Worker::intend(Worker::PREFIX, self.random.u64(..), boot.offer, size, recipe, self.now);
+        let purpose = match boot.request {
+            RequestId::Class(_) => format!("jobs of {}", boot.first_call),
+            RequestId::Floor(_) => "min_workers".into(),
+            RequestId::Canary(..) => "a canary of the changed configuration".into(),
+        };
+        self.effects.writes.push(Write::Worker(worker.clone()));
+        self.effects.notes.push(Note::Booting(worker.clone(), purpose));
+        self.fleet
+            .workers
+            .insert(worker.name.clone(), Tracked { is_timed: true, ..Tracked::new(worker.clone(), self.now) });
+
+        let first_call_for = 2 * self.pool.cycle() + seconds(10);
+        self.call(
+            worker.name.clone(),
+            Call::Create(Box::new(Launch { worker, first_call: boot.first_call, first_call_for })),
+        );
+    }
+}

@@ -1,0 +1,109 @@
+//! When to read a source, and whether its last reading can be trusted.
+
+use std::{fmt::Display, time::Duration};
+
+use super::Note;
+use crate::model::{SourceStatus, Timestamp, seconds};
+
+/// A source gets this many times the cost of a query to itself.
+const REST_PER_COST: u32 = 19;
+/// What starting a tool costs on our side, and not on the source's.
+const OWN_COST: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Default)]
+pub struct Poll {
+    asked: Option<Timestamp>,
+    answered: Option<Timestamp>,
+    /// When the last good reading began. It shows nothing that happened after that.
+    pub read_at: Option<Timestamp>,
+    /// When the present run of good readings began.
+    pub good_since: Option<Timestamp>,
+    /// The least of the last three, so that a busy moment here does not slow the pace.
+    costs: [Duration; 3],
+    error: Option<String>,
+    failures: u32,
+    is_hurried: bool,
+}
+
+impl Poll {
+    /// Starts a reading if one is due, at the pace that the source can afford.
+    pub fn start(&mut self, interval: Duration, now: Timestamp) -> bool {
+        let wanted = if self.is_hurried { Duration::ZERO } else { interval };
+        self.start_after(wanted.max(self.cost().saturating_sub(OWN_COST) * REST_PER_COST), now)
+    }
+
+    /// Starts a reading if the last ended `rest` ago. After a failure it backs off instead.
+    pub fn start_after(&mut self, rest: Duration, now: Timestamp) -> bool {
+        let rest = match self.failures {
+            0 => rest,
+            failures => doubled(seconds(1), failures - 1, seconds(30)),
+        };
+        let is_due = self.asked.is_none() && self.answered.is_none_or(|answered| now - answered >= rest);
+        if is_due {
+            (self.asked, self.is_hurried) = (Some(now), false);
+        }
+        is_due
+    }
+
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+    }
+
+    pub fn cost(&self) -> Duration {
+        self.costs.into_iter().min().unwrap_or_default()
+    }
+
+    /// Ends a reading, and returns a good one with the time that it began.
+    pub fn finish<T>(
+        &mut self,
+        name: impl Display,
+        reading: Result<T, impl Display>,
+        now: Timestamp,
+        notes: &mut Vec<Note>,
+    ) -> Option<(T, Timestamp)> {
+        let began = self.asked.take().unwrap_or(now);
+        self.answered = Some(now);
+        match reading {
+            Ok(value) => {
+                notes.extend(self.error.take().map(|_| Note::Recovered(name.to_string())));
+                self.costs = [self.costs[1], self.costs[2], now - began];
+                (self.read_at, self.failures) = (Some(began), 0);
+                self.good_since.get_or_insert(began);
+                Some((value, began))
+            }
+            Err(error) => {
+                if self.error.replace(error.to_string()).is_none() {
+                    notes.push(Note::Trouble { with: name.to_string(), error: error.to_string() });
+                }
+                (self.good_since, self.failures) = (None, self.failures + 1);
+                None
+            }
+        }
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.asked.is_some()
+    }
+
+    pub fn has_tried(&self) -> bool {
+        self.answered.is_some()
+    }
+
+    /// The last reading was good, and the next is not hanging.
+    pub fn is_fresh(&self, now: Timestamp) -> bool {
+        let is_hanging = self.asked.is_some_and(|asked| now - asked > seconds(30) + 3 * self.cost());
+        self.good_since.is_some() && !is_hanging
+    }
+
+    pub fn is_fresh_since(&self, time: Timestamp, now: Timestamp) -> bool {
+        self.is_fresh(now) && self.read_at >= Some(time)
+    }
+
+    pub fn status(&self, name: String, now: Timestamp) -> SourceStatus {
+        SourceStatus { name, fresh: self.is_fresh(now), last_read: self.read_at, error: self.error.clone() }
+    }
+}
+
+pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(times)).min(longest)
+}

@@ -1,0 +1,161 @@
+//! What is known of the pool. A failed reading keeps the last good one, and marks it stale.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Action, Broker, Reading, poll::Poll, room::FreeRoom};
+use crate::model::*;
+
+/// A restarted collector takes minutes to relearn its schedds, and their jobs run on meanwhile.
+const FORGET_SCHEDD: Duration = minutes(60);
+/// For this long an unreachable schedd's last known jobs keep their workers.
+const TRUST_STALE_QUEUE: Duration = minutes(15);
+/// HTCondor's default `NEGOTIATOR_INTERVAL`.
+const DEFAULT_CYCLE: Duration = seconds(60);
+
+#[derive(Debug, Default)]
+pub struct PoolView {
+    pub daemons_poll: Poll,
+    pub negotiator_poll: Poll,
+    pub slots_poll: Poll,
+    pub negotiator: Negotiator,
+    pub schedds: BTreeMap<ScheddName, Schedd>,
+    pub machines: BTreeMap<String, Machine>,
+    reschedule_poll: Poll,
+    pub wants_reschedule: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Schedd {
+    pub poll: Poll,
+    pub queue: Queue,
+    pub max_running: u64,
+    listed: Timestamp,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    pub kind: KindId,
+    pub partitionable: bool,
+    pub free: FreeRoom,
+}
+
+impl PoolView {
+    pub fn classes(&self) -> impl Iterator<Item = &JobClass> {
+        self.schedds.values().flat_map(|schedd| &schedd.queue.classes)
+    }
+
+    pub fn cycle(&self) -> Duration {
+        self.negotiator.cycle.unwrap_or(DEFAULT_CYCLE)
+    }
+
+    /// When the oldest of the queues that can cause a boot was read.
+    pub fn queues_read(&self, now: Timestamp) -> Timestamp {
+        let waiting =
+            self.schedds.values().filter(|schedd| schedd.poll.is_fresh(now) && !schedd.queue.classes.is_empty());
+        waiting.filter_map(|schedd| schedd.poll.read_at).min().unwrap_or(now)
+    }
+
+    /// Whether a worker that nobody wants is really not wanted.
+    pub fn knows_demand(&self, now: Timestamp) -> bool {
+        let has_asked_all = self.schedds.values().all(|schedd| schedd.poll.has_tried());
+        self.daemons_poll.read_at.is_some() && has_asked_all && self.slots_poll.is_fresh(now)
+    }
+}
+
+impl Broker {
+    pub(super) fn read_pool(&mut self) {
+        let (pool, actions, now) = (&mut self.pool, &mut self.effects.actions, self.now);
+        if pool.daemons_poll.start(seconds(if pool.schedds.is_empty() { 2 } else { 30 }), now) {
+            actions.push(Action::ReadDaemons);
+        }
+        if pool.negotiator_poll.start(minutes(1), now) {
+            actions.push(Action::ReadNegotiator);
+        }
+        for (name, schedd) in &mut pool.schedds {
+            actions.extend(schedd.poll.start(seconds(1), now).then(|| Action::ReadQueue(name.clone())));
+        }
+        let is_changing =
+            !self.plan.wanted.is_empty() || self.fleet.workers.values().any(|worker| worker.is_changing());
+        let is_quiet = self.fleet.workers.is_empty() && pool.classes().next().is_none();
+        let interval = match (is_changing, is_quiet) {
+            (true, _) => seconds(1),
+            (false, false) => seconds(2),
+            (false, true) => seconds(30),
+        };
+        if pool.slots_poll.start(interval, now) {
+            actions.push(Action::ReadSlots);
+        }
+    }
+
+    /// Otherwise a new worker waits for the next cycle, by default up to a minute.
+    pub(super) fn reschedule(&mut self) {
+        let pool = &mut self.pool;
+        let waiting = pool.schedds.iter().filter(|(_, schedd)| !schedd.queue.classes.is_empty());
+        let names: Vec<_> = waiting.map(|(name, _)| name.clone()).collect();
+        pool.wants_reschedule &= !names.is_empty();
+        if pool.wants_reschedule && pool.reschedule_poll.start_after(seconds(1), self.now) {
+            pool.wants_reschedule = false;
+            self.effects.actions.push(Action::Reschedule(names));
+        }
+    }
+
+    pub(super) fn on_rescheduled(&mut self, result: Reading<()>) {
+        self.pool.reschedule_poll.finish("condor_reschedule", result, self.now, &mut self.effects.notes);
+    }
+
+    pub(super) fn on_daemons(&mut self, reading: Reading<Daemons>) {
+        let (pool, now) = (&mut self.pool, self.now);
+        let Some((daemons, _)) = pool.daemons_poll.finish("the collector", reading, now, &mut self.effects.notes)
+        else {
+            return;
+        };
+        for (name, max_running) in daemons.schedds {
+            let schedd = pool.schedds.entry(name).or_default();
+            (schedd.max_running, schedd.listed) = (max_running, now);
+        }
+        pool.schedds.retain(|_, schedd| now - schedd.listed < FORGET_SCHEDD || schedd.poll.is_fresh(now));
+    }
+
+    pub(super) fn on_negotiator(&mut self, reading: Reading<Negotiator>) {
+        let poll = &mut self.pool.negotiator_poll;
+        if let Some((negotiator, _)) = poll.finish("the negotiator", reading, self.now, &mut self.effects.notes) {
+            self.pool.negotiator = negotiator;
+        }
+    }
+
+    pub(super) fn on_queue(&mut self, name: &ScheddName, reading: Reading<Queue>) {
+        let Some(schedd) = self.pool.schedds.get_mut(name) else { return };
+        match schedd.poll.finish(format_args!("schedd {name}"), reading, self.now, &mut self.effects.notes) {
+            Some((queue, _)) => {
+                if self.watches.observe(&queue.classes, self.now) {
+                    self.pool.slots_poll.hurry();
+                }
+                schedd.queue = queue;
+            }
+            None if schedd.poll.read_at.is_some_and(|read| self.now - read > TRUST_STALE_QUEUE) => {
+                schedd.queue.classes.clear();
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn on_slots(&mut self, reading: Reading<Slots>) {
+        let (pool, now) = (&mut self.pool, self.now);
+        let Some((slots, began)) =
+            pool.slots_poll.finish("the collector's slots", reading, now, &mut self.effects.notes)
+        else {
+            return;
+        };
+        let queues_read = pool.queues_read(now);
+        pool.machines.retain(|name, machine| {
+            let free = slots.machines.get(name).map(|slot| slot.free).unwrap_or_default();
+            machine.free.update(free, queues_read, now);
+            machine.free.as_queues_saw_it(queues_read) != Resources::default()
+        });
+        for (name, MachineSlot { kind, free, partitionable }) in slots.machines {
+            let new = || Machine { kind, partitionable, free: FreeRoom::new(free, now) };
+            pool.machines.entry(name).or_insert_with(new).kind = kind;
+        }
+        self.fleet.observe_slots(slots.workers, began, queues_read, now);
+    }
+}

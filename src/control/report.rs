@@ -1,0 +1,136 @@
+//! Puts what the core knows, and why each job waits, into a [`Status`].
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Broker, Note};
+use crate::{
+    model::*,
+    plan::{RequestId, Scope},
+};
+
+impl Broker {
+    pub(super) fn report_waiting(&mut self, mut left_out: BTreeMap<ClassId, Vec<(u64, Reason)>>) {
+        let mut waiting = Vec::new();
+        let mut add = |group: Option<GroupName>, subject: Subject, outcomes: Vec<(u64, Reason)>| {
+            waiting.extend(outcomes.into_iter().map(|(count, reason)| {
+                let reason = if reason == Reason::Booting && !self.is_live() { Reason::WouldBoot } else { reason };
+                Waiting { group: group.clone(), subject: subject.clone(), count, why: reason.to_string(), reason }
+            }));
+        };
+        for (name, schedd) in &self.pool.schedds {
+            for class in &schedd.queue.classes {
+                let mut outcomes = self.plan.outcomes.get(&RequestId::Class(class.id)).cloned().unwrap_or_default();
+                outcomes.extend(left_out.remove(&class.id).unwrap_or_default());
+                let subject = Subject::Jobs {
+                    schedd: name.clone(),
+                    first_job: Some(class.first_job.clone()),
+                    shape: class.shape,
+                };
+                add(self.group_of(&class.submitter).ok(), subject, outcomes);
+            }
+            let mut held: BTreeMap<_, u64> = BTreeMap::new();
+            for (submitter, count) in &schedd.queue.held {
+                *held.entry(self.group_of(submitter).ok()).or_default() += count;
+            }
+            for (group, count) in held {
+                add(
+                    group,
+                    Subject::Jobs { schedd: name.clone(), first_job: None, shape: None },
+                    vec![(count, Reason::Held)],
+                );
+            }
+        }
+        for (request, outcomes) in &self.plan.outcomes {
+            match request {
+                RequestId::Class(_) => {}
+                RequestId::Floor(group) => add(Some(group.clone()), Subject::MinWorkers, outcomes.clone()),
+                RequestId::Canary(group, _) => add(Some(group.clone()), Subject::Canary, outcomes.clone()),
+            }
+        }
+        waiting.sort_by(|a, b| a.group.cmp(&b.group));
+
+        // The log gets each kind of obstacle when it first appears for a group.
+        let obstacle = |waiting: &Waiting| (waiting.group.clone(), label(&waiting.reason));
+        let mut logged: BTreeSet<_> = self.waiting.iter().map(obstacle).collect();
+        let is_routine = |reason: &Reason| {
+            matches!(reason, Reason::FreeRoom | Reason::Booting | Reason::Evaluating | Reason::Paced { .. })
+        };
+        let news = waiting.iter().filter(|waiting| !is_routine(&waiting.reason) && logged.insert(obstacle(waiting)));
+        self.effects.notes.extend(news.cloned().map(Note::Waiting));
+        self.waiting = waiting;
+    }
+
+    pub fn status(&self, now: Timestamp) -> Status {
+        let ledger = self.ledger();
+        let groups = self.policy.groups.keys().map(|name| {
+            let scope = Scope::Group(name.clone());
+            GroupStatus { name: name.clone(), usage: ledger.charged(&scope), limit: ledger.limit(&scope).into() }
+        });
+        let sites = self.sites.keys().map(|name| {
+            let (site, quota) = (Scope::Site(name.clone()), Scope::Quota(name.clone()));
+            let capacity = ledger.limit(&site).combine(ledger.limit(&quota), u64::min);
+            SiteStatus { name: name.clone(), usage: ledger.charged(&site), capacity: capacity.into() }
+        });
+        let workers = self.fleet.workers.values().map(|worker| WorkerStatus {
+            worker: worker.record.clone(),
+            jobs: worker.slot.as_ref().map(|slot| slot.jobs),
+        });
+        let mut would_boot: BTreeMap<OfferKey, u64> = BTreeMap::new();
+        for boot in self.plan.boots.iter().filter(|_| !self.is_live()) {
+            *would_boot.entry(boot.offer.clone()).or_default() += 1;
+        }
+        Status {
+            broker: self.identity.broker.clone(),
+            dry_run: !self.is_live(),
+            now,
+            last_pass: self.last_pass,
+            groups: groups.collect(),
+            sites: sites.collect(),
+            waiting: self.waiting.clone(),
+            workers: workers.collect(),
+            would_boot: would_boot.into_iter().collect(),
+            sources: self.sources(now),
+            failures: self.fleet.failures.iter().cloned().collect(),
+            alerts: self.alerts(now),
+        }
+    }
+
+    pub fn sources(&self, now: Timestamp) -> Vec<SourceStatus> {
+        let pool = &self.pool;
+        let fixed =
+            [("collector", &pool.daemons_poll), ("slots", &pool.slots_poll), ("negotiator", &pool.negotiator_poll)];
+        let mut sources: Vec<_> = fixed.into_iter().map(|(name, poll)| poll.status(name.into(), now)).collect();
+        sources.extend(self.matcher.poll.has_tried().then(|| self.matcher.poll.status("matching".into(), now)));
+        sources.extend(pool.schedds.iter().map(|(name, schedd)| schedd.poll.status(format!("schedd {name}"), now)));
+        for (name, site) in &self.sites {
+            sources.push(site.poll.status(format!("site {name}"), now));
+            sources.push(site.catalog_poll.status(format!("catalog {name}"), now));
+        }
+        sources
+    }
+
+    fn alerts(&self, now: Timestamp) -> Vec<String> {
+        let missing = self.mass_absence().map(|count| {
+            format!("{count} workers are missing from the collector at once, so they are given longer to come back")
+        });
+        let overdue = self.fleet.workers.values().filter_map(|worker| {
+            let Worker { name, offer, phase, phase_since, .. } = &worker.record;
+            let deadline = match phase {
+                Phase::Fenced(_) if worker.failed_calls == 0 => minutes(3 * 24 * 60),
+                Phase::Fenced(_) | Phase::Deleting(_) => minutes(15),
+                Phase::Intended | Phase::Booting => 2 * self.policy.sites[&offer.site].join_timeout,
+                Phase::Ready => {
+                    return match (&worker.server_state, &worker.slot) {
+                        (Some(ServerState::Other(state)), None) => {
+                            Some(format!("{name} has left the pool and its server is {state}"))
+                        }
+                        _ => None,
+                    };
+                }
+            };
+            (now - *phase_since > deadline)
+                .then(|| format!("{name} has been {} for {}", phase.label(), roughly(now - *phase_since)))
+        });
+        missing.into_iter().chain(overdue).collect()
+    }
+}

@@ -1,0 +1,206 @@
+//! Describes the workers, the offers and the limits to the planner.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Broker, calls::CALLS_AT_ONCE, fleet::Tracked};
+use crate::{
+    model::*,
+    plan::{Activity, Gate, GateId, Ledger, Offer, Request, RequestId, Room, RoomWorker, Scope, Snapshot},
+};
+
+/// An unanswered create that no listing has shown for this long still counts, but no job waits for it.
+const UNANSWERED_HOPE: Duration = minutes(1);
+/// A worker runs for this many boot times before it gives way, so turns cost a bounded share.
+const BOOTS_PER_TURN: u32 = 5;
+
+/// The recipe that a group's workers at a site should have.
+pub type Recipes = BTreeMap<(GroupName, SiteName), CurrentRecipe>;
+
+pub struct CurrentRecipe {
+    pub id: RecipeId,
+    /// A worker built from it has joined.
+    pub is_proven: bool,
+    has_canary: bool,
+    has_older_workers: bool,
+}
+
+impl Broker {
+    pub(super) fn recipes(&self) -> Recipes {
+        let place = |offer: &OfferKey| (offer.group.clone(), offer.site.clone());
+        let mut recipes = Recipes::new();
+        for (key, forecast) in &self.forecasts.offers {
+            let new = || CurrentRecipe {
+                id: forecast.recipe.clone(),
+                is_proven: false,
+                has_canary: false,
+                has_older_workers: false,
+            };
+            let is_learnt =
+                self.forecasts.templates.get(key).is_some_and(|template| template.recipe == forecast.recipe);
+            recipes.entry(place(key)).or_insert_with(new).is_proven |= is_learnt;
+        }
+        for Tracked { record, .. } in self.fleet.workers.values() {
+            let Some(recipe) = recipes.get_mut(&place(&record.offer)) else { continue };
+            if record.recipe == recipe.id {
+                recipe.is_proven |= record.phase == Phase::Ready;
+                recipe.has_canary |= record.phase.is_arriving();
+            } else {
+                recipe.has_older_workers |= record.phase.departure().is_none();
+            }
+        }
+        recipes
+    }
+
+    pub(super) fn ledger(&self) -> Ledger {
+        let mut ledger = Ledger::with_claims(self.plan.claims.clone());
+        for (name, group) in self.policy.resource_groups() {
+            ledger.set_limit(Scope::Group(name.clone()), group.limit);
+        }
+        for (name, site) in &self.sites {
+            ledger.set_limit(Scope::Site(name.clone()), self.policy.sites[name].limit);
+            ledger.set_limit(
+                Scope::Quota(name.clone()),
+                site.quota.map_or(Usage::UNLIMITED, |quota| quota.left_for_us()),
+            );
+        }
+        for Tracked { record, .. } in self.fleet.workers.values() {
+            ledger.charge(&record.offer, record.charge());
+            if record.phase.departure().is_some() {
+                ledger.mark_leaving(&record.offer, record.charge());
+            }
+        }
+        ledger
+    }
+
+    pub(super) fn rooms(&self, recipes: &Recipes) -> Vec<Room> {
+        let queues_read = self.pool.queues_read(self.now);
+        let knows_demand = self.pool.knows_demand(self.now);
+        let machines = self.pool.machines.values().map(|machine| Room {
+            kind: machine.kind,
+            free: machine.free.as_queues_saw_it(queues_read),
+            slots: if machine.partitionable { u64::MAX } else { 1 },
+            worker: None,
+        });
+        let workers = self.fleet.workers.values().filter_map(|worker| {
+            let record = &worker.record;
+            let activity = self.activity(worker, recipes, knows_demand)?;
+            let forecast = self.forecasts.offers.get(&record.offer);
+            let total = forecast.map_or(record.size, |forecast| forecast.room);
+            let is_open = activity == Activity::Revocable || worker.slot.as_ref().is_some_and(|slot| !slot.draining);
+            let free = match &worker.free {
+                _ if activity == Activity::Arriving => total,
+                Some(free) if is_open => free.as_queues_saw_it(queues_read),
+                _ => Resources::default(),
+            };
+            let (name, offer, charge) = (record.name.clone(), record.offer.clone(), record.charge());
+            let kind = forecast.map_or(KindId(0), |forecast| forecast.kind);
+            Some(Room {
+                kind,
+                free,
+                slots: u64::MAX,
+                worker: Some(RoomWorker { name, offer, charge, total, activity }),
+            })
+        });
+        machines.chain(workers).collect()
+    }
+
+    /// `None` for a worker that no job should count on.
+    fn activity(&self, worker: &Tracked, recipes: &Recipes, knows_demand: bool) -> Option<Activity> {
+        let record = &worker.record;
+        let (site, group) = (&self.sites[&record.offer.site], self.policy.groups.get(&record.offer.group)?);
+        match record.phase {
+            _ if record.is_check() => None,
+            Phase::Intended
+                if !worker.is_creating() && site.poll.read_at > Some(record.phase_since + UNANSWERED_HOPE) =>
+            {
+                None
+            }
+            Phase::Intended | Phase::Booting => Some(Activity::Arriving),
+            Phase::Ready => Some(match (worker.spare_since, &worker.slot) {
+                (Some(since), Some(slot)) if knows_demand => {
+                    let overdue = worker.last_heard >= since + group.idle_grace.given(site.boot_time);
+                    Activity::Spare { guests: slot.jobs > 0, overdue }
+                }
+                (_, slot) => {
+                    let turn = (site.boot_time.unwrap_or(minutes(2)) * BOOTS_PER_TURN).max(minutes(1));
+                    Activity::Busy {
+                        had_its_turn: knows_demand && slot.is_some() && self.now - record.phase_since >= turn,
+                    }
+                }
+            }),
+            Phase::Fenced(cause) => {
+                let can_return = cause.is_revocable() && worker.failed_calls == 0 && worker.slot.is_some();
+                (can_return && self.reason_to_retire(record, recipes).is_none()).then_some(Activity::Revocable)
+            }
+            Phase::Deleting(_) => None,
+        }
+    }
+
+    pub(super) fn add_offers(&self, recipes: &Recipes, snapshot: &mut Snapshot<'_>) {
+        let mut add_gate = |gate: Gate| -> GateId {
+            snapshot.gates.push(gate);
+            snapshot.gates.len() - 1
+        };
+        let mut newest: BTreeMap<&OfferKey, Timestamp> = BTreeMap::new();
+        for Tracked { record, .. } in self.fleet.workers.values().filter(|worker| worker.record.phase.is_arriving()) {
+            let latest = newest.entry(&record.offer).or_default();
+            *latest = record.created.max(*latest);
+        }
+        let site_gates: BTreeMap<_, Vec<_>> = self
+            .sites
+            .keys()
+            .map(|site| (site, self.site_gates(site).into_iter().map(&mut add_gate).collect()))
+            .collect();
+        let trial = |site: &SiteName, is_taken: bool| Gate {
+            boots: u64::from(!is_taken),
+            reason: Reason::Trial { site: site.clone() },
+        };
+
+        let mut canary_gates = BTreeMap::new();
+        for ((group, site), recipe) in
+            recipes.iter().filter(|(_, recipe)| recipe.has_older_workers && !recipe.is_proven)
+        {
+            canary_gates.insert((group, site), add_gate(trial(site, recipe.has_canary)));
+            let id = RequestId::Canary(group.clone(), site.clone());
+            snapshot.requests.push(Request::for_workers(id, group.clone(), u64::from(!recipe.has_canary)));
+        }
+        for (key, forecast) in &self.forecasts.offers {
+            let latest = newest.get(key).copied();
+            let mut gates = site_gates[&key.site].clone();
+            gates
+                .extend(self.brakes.on_offer(key).map(|back_off| add_gate(back_off.gate(&key.site, latest, self.now))));
+            gates.extend(canary_gates.get(&(&key.group, &key.site)));
+            snapshot.offers.entry(key.group.clone()).or_default().push(Offer {
+                key: key.clone(),
+                kind: forecast.kind,
+                charge: Usage::of_worker(forecast.size),
+                room: forecast.room,
+                unmeasured: forecast.unmeasured.map(|size| (size, add_gate(trial(&key.site, latest.is_some())))),
+                seen: forecast.is_seen,
+                gates,
+            });
+        }
+    }
+
+    fn site_gates(&self, name: &SiteName) -> Vec<Gate> {
+        let site = &self.sites[name];
+        let arriving: Vec<_> = self.fleet.at(name).filter(|worker| worker.record.phase.is_arriving()).collect();
+        let creating = || arriving.iter().filter(|worker| worker.is_creating());
+        let mut gates = Vec::new();
+        let latest = creating().map(|worker| worker.record.created).max();
+        gates.extend(self.brakes.on_site(name).map(|back_off| back_off.gate(name, latest, self.now)));
+        let shut = |source| Gate { boots: 0, reason: Reason::StaleReading { source } };
+        if !site.poll.is_fresh(self.now) || !site.has_quota() || site.silent_until > self.now {
+            gates.push(shut(format!("site {name}")));
+        }
+        if !self.pool.slots_poll.is_fresh(self.now) {
+            gates.push(shut("the collector".into()));
+        }
+        if self.is_live() {
+            let may_boot = self.policy.sites[name].max_booting.saturating_sub(arriving.len() as u64);
+            let may_create = CALLS_AT_ONCE.saturating_sub(creating().count() as u64);
+            gates.push(Gate { boots: may_boot.min(may_create), reason: Reason::Paced { site: name.clone() } });
+        }
+        gates
+    }
+}

@@ -1,0 +1,102 @@
+//! Notices a class that HTCondor leaves idle beside room that should fit it. Something that we
+//! cannot see holds it back, such as a dynamic quota, so more workers would only sit idle.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{Broker, poll::doubled};
+use crate::model::*;
+
+const CYCLES_OF_PATIENCE: u32 = 3;
+/// For claims and ads to travel, however short the cycle.
+const SLACK: Duration = seconds(30);
+const FIRST_PAUSE: Duration = minutes(5);
+const LONGEST_PAUSE: Duration = minutes(60);
+
+#[derive(Debug, Default)]
+pub struct Watches(BTreeMap<ClassId, Watch>);
+
+#[derive(Debug)]
+pub struct Watch {
+    pub first_seen: Timestamp,
+    total: u64,
+    first_job: String,
+    /// `still_waiting` jobs have been free to start since `since`, and have not.
+    since: Timestamp,
+    still_waiting: u64,
+    strikes: u32,
+    /// Until then the class gets no room, and after it room for one job, until one starts.
+    pub retry: Option<Timestamp>,
+}
+
+impl Watch {
+    fn restart(&mut self, now: Timestamp) {
+        (self.since, self.still_waiting) = (now, self.total);
+    }
+}
+
+impl Watches {
+    pub fn get(&self, class: ClassId) -> &Watch {
+        &self.0[&class]
+    }
+
+    /// Takes in a schedd's classes, and says whether any is new.
+    pub fn observe(&mut self, classes: &[JobClass], now: Timestamp) -> bool {
+        let known = self.0.len();
+        for class in classes {
+            let (total, first_job) = (class.idle + class.unmaterialized, class.first_job.clone());
+            let new =
+                Watch { first_seen: now, total, first_job, since: now, still_waiting: total, strikes: 0, retry: None };
+            let watch = self.0.entry(class.id).or_insert(new);
+            let started = watch.total.saturating_sub(total).max(u64::from(watch.first_job != class.first_job));
+            (watch.total, watch.still_waiting) = (total, watch.still_waiting.saturating_sub(started));
+            watch.first_job.clone_from(&class.first_job);
+            if watch.still_waiting == 0 || (started > 0 && watch.retry.is_some_and(|retry| retry <= now)) {
+                watch.retry = None;
+                watch.restart(now);
+            }
+        }
+        self.0.len() > known
+    }
+}
+
+impl Broker {
+    /// `eligible` are the classes with jobs that nothing known holds back.
+    pub(super) fn watch_for_unmatched(&mut self, eligible: &BTreeMap<ClassId, (GroupName, Resources)>) {
+        let (now, patience) = (self.now, self.pool.cycle() * CYCLES_OF_PATIENCE + SLACK);
+        let machines = self.pool.machines.values().map(|machine| (None, machine.kind, &machine.free));
+        let workers = self.fleet.workers.values().filter_map(|worker| {
+            let is_open =
+                worker.record.phase == Phase::Ready && !worker.slot.as_ref()?.draining && !worker.record.is_check();
+            let kind = self.forecasts.offers.get(&worker.record.offer).filter(|_| is_open)?.kind;
+            Some((Some(&worker.record.offer.group), kind, worker.free.as_ref()?))
+        });
+        let is_current = self.pool.slots_poll.is_fresh(now);
+        let steady: Vec<_> = machines
+            .chain(workers)
+            .filter(|(.., free)| is_current && free.now.cpus > 0 && now - free.steady_since >= patience)
+            .collect();
+
+        let present: BTreeSet<_> = self.pool.classes().map(|class| class.id).collect();
+        self.watches.0.retain(|class, _| present.contains(class));
+        for (&class, watch) in &mut self.watches.0 {
+            let Some((group, shape)) = eligible.get(&class) else {
+                watch.restart(now);
+                continue;
+            };
+            let (runs_on, verdicts) = (&self.policy.groups[group].runs_on, self.matcher.verdicts(class));
+            let should_fit = steady.iter().any(|(owner, kind, free)| {
+                owner.is_none_or(|owner| runs_on.contains(owner))
+                    && shape.fits_in(free.now)
+                    && verdicts.get(kind) == Some(&true)
+            });
+            if should_fit && now - watch.since >= patience {
+                watch.retry = Some(now + doubled(FIRST_PAUSE, watch.strikes, LONGEST_PAUSE));
+                watch.strikes += 1;
+                watch.restart(now);
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Carries out one action, and turns its result into an event. It has nothing left to choose.
+
+use std::sync::Arc;
+
+use crate::{
+    control::{Action, Call, Event, Reading, Reply},
+    model::{Created, Launch, SiteError, WorkerName},
+    policy::{Policy, Recipe},
+    pool::Pool,
+    site::Clouds,
+    store::Store,
+};
+
+pub struct Executor {
+    pub policy: Arc<Policy>,
+    pub pool: Pool,
+    pub clouds: Clouds,
+    pub store: Option<Store>,
+}
+
+fn reading<T>(result: anyhow::Result<T>) -> Reading<T> {
+    result.map_err(|error| format!("{error:#}"))
+}
+
+impl Executor {
+    pub async fn perform(self: Arc<Self>, action: Action) -> Event {
+        let pool = &self.pool;
+        match action {
+            Action::ReadDaemons => Event::Daemons(reading(pool.daemons().await)),
+            Action::ReadNegotiator => Event::Negotiator(reading(pool.negotiator().await)),
+            Action::ReadQueue(schedd) => Event::Queue(schedd.clone(), reading(pool.queue(&schedd).await)),
+            Action::ReadSlots => Event::Slots(reading(pool.slots().await)),
+            Action::Evaluate(questions) => Event::Answers(reading(pool.evaluate(&questions).await)),
+            Action::Learn(worker) => Event::Learnt(worker.clone(), reading(pool.learn(&worker).await)),
+            Action::ReadTemplates => Event::Templates(match &self.store {
+                Some(store) => reading(store.templates().await),
+                None => Ok(Default::default()),
+            }),
+            Action::FindJobs(schedds, workers) => Event::Occupied(reading(pool.occupied(&schedds, &workers).await)),
+            Action::ReadCatalog(site) => Event::Catalog(site.clone(), self.clouds[&site].catalog().await),
+            Action::ReadSite { site, known, with_quota } => {
+                Event::Site(site.clone(), self.clouds[&site].read(&known, with_quota).await)
+            }
+            Action::Call(worker, call) => Event::Called(worker.clone(), self.call(&worker, call).await),
+            Action::Reschedule(schedds) => Event::Rescheduled(reading(pool.reschedule(&schedds).await)),
+            Action::RemoveAds(workers) => Event::AdsRemoved(reading(pool.remove_ads(&workers).await)),
+        }
+    }
+
+    async fn call(&self, worker: &WorkerName, call: Call) -> Reply {
+        match call {
+            Call::Create(launch) => Reply::Created(self.create(&launch).await),
+            Call::Fence { only_if_idle } => Reply::Fenced(reading(self.pool.fence(worker, only_if_idle).await)),
+            Call::Unfence => Reply::Unfenced(reading(self.pool.unfence(worker).await)),
+            Call::ReadConsole(site, server) => Reply::Console(self.clouds[&site].console(&server).await),
+            Call::Delete(site, server) => Reply::Deleted(self.clouds[&site].delete(&server).await),
+        }
+    }
+
+    pub async fn create(&self, launch: &Launch) -> Result<Created, SiteError> {
+        let offer = &launch.worker.offer;
+        let recipe = Recipe::new(&self.policy, &self.pool.identity, &offer.site, &offer.group);
+        let boot = reading(self.pool.boot_data(launch, &recipe).await).map_err(SiteError::refused)?;
+        self.clouds[&offer.site].create(&launch.worker, &recipe, boot).await
+    }
+}

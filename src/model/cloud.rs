@@ -1,0 +1,144 @@
+//! What is read from a site, and what is asked of it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+use super::{FlavorName, OfferKey, RecipeId, Resources, ServerId, Timestamp, Usage, Worker, WorkerName};
+
+/// The things that the configuration names, as the site knows them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    pub flavors: BTreeMap<FlavorName, Resources>,
+    /// Image ids by configured name. One that the site does not have is left out.
+    pub images: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SiteReading {
+    /// This broker's servers. Absence from the list proves nothing.
+    pub servers: Vec<Server>,
+    /// Servers that the site itself said do not exist.
+    pub gone: Vec<ServerId>,
+    /// Read before the servers, when asked for.
+    pub quota: Option<Quota>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub id: ServerId,
+    pub state: ServerState,
+    pub fault: Option<String>,
+    /// Missing when the cloud can say no more than that the server exists.
+    pub mark: Option<Mark>,
+}
+
+/// What a server carries from its creation, which is enough to adopt it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    pub name: WorkerName,
+    pub offer: OfferKey,
+    pub recipe: RecipeId,
+    pub size: Resources,
+    pub created: Timestamp,
+}
+
+impl Mark {
+    pub fn of(worker: &Worker) -> Self {
+        let Worker { name, offer, recipe, size, created, .. } = worker.clone();
+        Self { name, offer, recipe, size, created }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ServerState {
+    Building,
+    Running,
+    Off,
+    Failed,
+    /// Never a reason to delete.
+    Other(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quota {
+    pub limit: Usage,
+    /// By every server in the project, ours or not.
+    pub used: Usage,
+}
+
+/// A worker to create.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub worker: Worker,
+    /// At first the worker takes only jobs of at least this size, the ones that it was booted for.
+    pub first_call: Resources,
+    pub first_call_for: Duration,
+}
+
+impl Launch {
+    pub fn for_check(worker: Worker) -> Self {
+        Self { worker, first_call: Resources::default(), first_call_for: Duration::ZERO }
+    }
+}
+
+/// What makes a new server a worker. It holds the worker's token.
+#[derive(Debug)]
+pub enum BootData {
+    Script(SecretString),
+    /// A whole configuration directory, and the uid and gid that the daemons will act as.
+    Files {
+        files: Vec<WorkerFile>,
+        owner: Option<(u32, u32)>,
+    },
+}
+
+#[derive(Debug)]
+pub struct WorkerFile {
+    /// Relative to HTCondor's configuration directory.
+    pub path: String,
+    pub mode: u32,
+    pub text: SecretString,
+}
+
+#[derive(Clone, Debug)]
+pub struct Created {
+    pub server: ServerId,
+    pub request_id: Option<String>,
+}
+
+/// A failed call to a site. The message holds no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct SiteError {
+    pub kind: SiteErrorKind,
+    pub message: String,
+    pub request_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteErrorKind {
+    /// Certainly not carried out.
+    Refused,
+    /// Not carried out, as some quota of the project is used up.
+    OverQuota,
+    /// Not carried out, and the site wants silence for this long.
+    SlowDown(Duration),
+    /// It may or may not have been carried out.
+    Unknown,
+}
+
+impl SiteError {
+    pub fn new(kind: SiteErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string(), request_id: None }
+    }
+
+    pub fn refused(message: impl ToString) -> Self {
+        Self::new(SiteErrorKind::Refused, message)
+    }
+
+    pub fn unknown(message: impl ToString) -> Self {
+        Self::new(SiteErrorKind::Unknown, message)
+    }
+}

@@ -1,0 +1,83 @@
+//! Names and fingerprints, each with a type of its own.
+
+use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+macro_rules! names {
+    ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(Arc<str>);
+
+        impl<T: Into<String>> From<T> for $name {
+            fn from(name: T) -> Self {
+                Self(name.into().into())
+            }
+        }
+
+        impl Deref for $name {
+            type Target = str;
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    )*};
+}
+
+names! {
+    /// Marks this broker's servers and workers' ads. It comes from the configuration.
+    BrokerName,
+    GroupName,
+    SiteName,
+    FlavorName,
+    ScheddName,
+    /// Unique, and chosen before the server exists. It is also the server's name and host name.
+    WorkerName,
+    /// The site's own id for a server.
+    ServerId,
+    /// A ClassAd in HTCondor's long form. Only the pool adapter looks inside.
+    AdText,
+    /// A fingerprint of everything that goes into a worker: image, network, script and settings.
+    RecipeId,
+}
+
+/// Identical idle jobs on one schedd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClassId(pub u64);
+
+/// Slots that accept the same jobs when they are empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KindId(pub u64);
+
+/// A hash that is the same in every release, since some are stored and some name servers.
+pub fn fingerprint<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> u64 {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(part.as_ref());
+        hash.update([0]);
+    }
+    hash.finalize()[..8].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+}
+
+/// One flavor at one site for one group: something that can be booted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OfferKey {
+    pub group: GroupName,
+    pub site: SiteName,
+    pub flavor: FlavorName,
+}

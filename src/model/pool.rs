@@ -1,0 +1,144 @@
+//! What is read from the HTCondor pool, and what is asked of it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{AdText, ClassId, GroupName, KindId, OfferKey, RecipeId, Resources, ScheddName, WorkerName};
+
+/// The pool's daemons, as the collector lists them.
+#[derive(Clone, Debug, Default)]
+pub struct Daemons {
+    /// Each with its `MAX_JOBS_RUNNING`.
+    pub schedds: BTreeMap<ScheddName, u64>,
+}
+
+/// The negotiator's settings that hold jobs back. Names are in lower case, as it ignores case.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Negotiator {
+    /// From the start of one cycle to the start of the next, at most.
+    pub cycle: Option<Duration>,
+    pub limits: BTreeMap<String, f64>,
+    /// For limits named `SET.something`, by set; the key `""` covers all others.
+    pub default_limits: BTreeMap<String, f64>,
+    /// Accounting groups that cannot pass a fixed number of CPUs.
+    pub quotas: BTreeMap<String, u64>,
+}
+
+impl Negotiator {
+    pub fn limit(&self, name: &str) -> Option<f64> {
+        let set = name.split_once('.').map_or("", |(set, _)| set);
+        self.limits.get(name).or(self.default_limits.get(set)).or(self.default_limits.get("")).copied()
+    }
+}
+
+/// One schedd's jobs.
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    pub classes: Vec<JobClass>,
+    pub running: Vec<RunningJobs>,
+    pub held: Vec<(Submitter, u64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Submitter {
+    pub owner: String,
+    /// The job's `accounting_group`.
+    pub asked: Option<String>,
+    /// The group that the hook gave the job.
+    pub stamp: Option<GroupName>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobClass {
+    pub id: ClassId,
+    pub submitter: Submitter,
+    pub idle: u64,
+    /// Jobs that a factory would add as soon as these start.
+    pub unmaterialized: u64,
+    pub first_job: String,
+    /// `None` if the requests are not numbers until a machine is chosen.
+    pub shape: Option<Resources>,
+    /// The name of the universe, if it is one whose jobs never match a worker.
+    pub foreign_universe: Option<String>,
+    pub draws: Draws,
+    pub ad: AdText,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunningJobs {
+    pub count: u64,
+    pub cpus_each: u64,
+    pub draws: Draws,
+}
+
+/// What one job counts against at the negotiator, in lower case.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Draws {
+    pub limits: Vec<(String, f64)>,
+    /// `GROUP.USER`, where the group may have dots of its own.
+    pub accounting: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Slots {
+    pub workers: BTreeMap<WorkerName, WorkerSlot>,
+    /// Free room on machines that are not this broker's, by slot name.
+    pub machines: BTreeMap<String, MachineSlot>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkerSlot {
+    pub free: Resources,
+    pub jobs: u64,
+    /// How many of the jobs are other groups'.
+    pub guests: u64,
+    /// Its `ready_check` passes.
+    pub ready: bool,
+    pub draining: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MachineSlot {
+    pub kind: KindId,
+    pub free: Resources,
+    /// A static slot takes one job, however small.
+    pub partitionable: bool,
+}
+
+/// An empty slot to evaluate jobs against.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SlotKind {
+    /// `seen` is a real worker's ad, the closest to this offer that is known.
+    Worker { offer: OfferKey, recipe: RecipeId, size: Resources, seen: Option<AdText> },
+    /// The name of a slot of this kind.
+    Machine(String),
+}
+
+/// Would each of these classes run on this kind of slot?
+#[derive(Clone, Debug, PartialEq)]
+pub struct Question {
+    pub kind: KindId,
+    pub slot: SlotKind,
+    pub classes: Vec<(ClassId, AdText)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    pub kind: KindId,
+    pub matches: BTreeMap<ClassId, bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FenceOutcome {
+    /// Closed, with no job on it: the startd itself said so.
+    Empty,
+    /// Closed, and jobs are finishing.
+    Draining,
+    /// A job got there first, and the worker is still open.
+    Refused,
+}
+
+/// The workers on which some schedd has a job.
+pub type Occupied = BTreeSet<WorkerName>;

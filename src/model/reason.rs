@@ -1,0 +1,156 @@
+//! Why a job waits. The CLI, the API, the log and metric labels all render this one value.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dimension, FlavorName, GroupName, ScheddName, SiteName, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Reason {
+    FreeRoom,
+    Booting,
+    /// Only in a dry run.
+    WouldBoot,
+    Held,
+    Unstamped,
+    Forbidden,
+    Universe {
+        name: String,
+    },
+    UnknownSize,
+    ConcurrencyLimit {
+        name: String,
+        limit: f64,
+    },
+    NegotiatorQuota {
+        group: String,
+        cpus: u64,
+    },
+    MaxJobsRunning {
+        schedd: ScheddName,
+        limit: u64,
+    },
+    TooLarge {
+        dimension: Dimension,
+        needs: u64,
+        largest: u64,
+    },
+    Requirements {
+        worker_seen: bool,
+    },
+    Unmatched {
+        retry: Timestamp,
+    },
+    StaleReading {
+        source: String,
+    },
+    Evaluating,
+    NoSite,
+    GroupLimit {
+        group: GroupName,
+        dimension: Dimension,
+        limit: u64,
+    },
+    SiteLimit {
+        site: SiteName,
+        dimension: Dimension,
+        limit: u64,
+    },
+    Quota {
+        site: SiteName,
+        dimension: Dimension,
+        limit: u64,
+    },
+    RoomKept {
+        group: GroupName,
+    },
+    BackOff {
+        site: SiteName,
+        flavor: FlavorName,
+        until: Timestamp,
+        after: String,
+    },
+    Trial {
+        site: SiteName,
+    },
+    Paced {
+        site: SiteName,
+    },
+}
+
+impl Reason {
+    /// Whether the job has a place, and only needs time to get there.
+    pub fn is_granted(&self) -> bool {
+        matches!(self, Self::FreeRoom | Self::Booting | Self::WouldBoot)
+    }
+}
+
+/// The serialized name of an enum's variant, for metric labels.
+pub fn label(value: &impl Serialize) -> String {
+    let json = serde_json::to_value(value).unwrap_or_default();
+    json.get("kind").unwrap_or(&json).as_str().unwrap_or_default().to_owned()
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FreeRoom => write!(f, "there is free room; waiting for the negotiator"),
+            Self::Booting => write!(f, "workers are booting"),
+            Self::WouldBoot => write!(f, "would boot workers (dry run)"),
+            Self::Held => write!(f, "held"),
+            Self::Unstamped => write!(
+                f,
+                "forbidden: the hook has given it no group; install the hook on its schedd and submit it again"
+            ),
+            Self::Forbidden => write!(f, "forbidden: its owner is not a member of the group that it is for"),
+            Self::Universe { name } => write!(f, "{name} universe jobs do not run on workers"),
+            Self::UnknownSize => write!(f, "its request for CPUs, memory, disk or GPUs is not a number"),
+            Self::ConcurrencyLimit { name, limit } => {
+                write!(f, "held back by the concurrency limit {name} of {limit}")
+            }
+            Self::NegotiatorQuota { group, cpus } => {
+                write!(f, "held back by the negotiator's quota of {} for {group}", Dimension::Cpus.amount(*cpus))
+            }
+            Self::MaxJobsRunning { schedd, limit } => {
+                write!(f, "held back by MAX_JOBS_RUNNING = {limit} on {schedd}")
+            }
+            Self::TooLarge { dimension, needs, largest } => write!(
+                f,
+                "fits no flavor: it needs {} and the most on offer is {}",
+                dimension.amount(*needs),
+                dimension.amount(*largest)
+            ),
+            Self::Requirements { worker_seen: true } => {
+                write!(f, "fits no flavor: none meets its Requirements and accepts it")
+            }
+            Self::Requirements { worker_seen: false } => write!(
+                f,
+                "fits no flavor: none is known to meet its Requirements; \
+                 `updraft check --boot` learns what the image advertises"
+            ),
+            Self::Unmatched { retry } => {
+                write!(f, "HTCondor did not start it on room that should fit; nothing boots for it until {retry}")
+            }
+            Self::StaleReading { source } => write!(f, "no fresh reading of {source}"),
+            Self::Evaluating => write!(f, "its Requirements are being evaluated"),
+            Self::NoSite => write!(f, "no site offers a flavor"),
+            Self::GroupLimit { group, dimension, limit } => {
+                write!(f, "another worker would pass {group}'s limit of {}", dimension.amount(*limit))
+            }
+            Self::SiteLimit { site, dimension, limit } => {
+                write!(f, "another worker would pass site {site}'s limit of {}", dimension.amount(*limit))
+            }
+            Self::Quota { site, dimension, limit } => {
+                write!(f, "another worker would pass the {} that site {site}'s quota leaves", dimension.amount(*limit))
+            }
+            Self::RoomKept { group } => write!(f, "room is being kept for a worker of {group}, whose turn is first"),
+            Self::BackOff { site, flavor, until, after } => {
+                write!(f, "not booting {flavor} at {site} until {until}, as the last one failed: {after}")
+            }
+            Self::Trial { site } => write!(f, "waiting for one trial worker at {site} to join before booting more"),
+            Self::Paced { site } => write!(f, "site {site} is creating or booting as many workers as it may at once"),
+        }
+    }
+}

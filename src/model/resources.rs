@@ -1,0 +1,130 @@
+//! What a job needs or a slot has ([`Resources`]), and what limits count ([`Usage`]).
+
+use std::{
+    fmt,
+    iter::Sum,
+    ops::{Add, AddAssign, Sub},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::MiB;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dimension {
+    Workers,
+    Cpus,
+    Memory,
+    Disk,
+    Gpus,
+}
+
+impl Dimension {
+    /// An amount with its unit, such as `8 CPUs`.
+    pub fn amount(self, count: u64) -> String {
+        let plural = if count == 1 { "" } else { "s" };
+        match self {
+            Self::Workers => format!("{count} worker{plural}"),
+            Self::Cpus => format!("{count} CPU{plural}"),
+            Self::Memory => format!("{} of memory", MiB(count)),
+            Self::Disk => format!("{} of disk", MiB(count)),
+            Self::Gpus => format!("{count} GPU{plural}"),
+        }
+    }
+}
+
+/// Declares four amounts, with arithmetic that acts on each and never wraps.
+macro_rules! amounts {
+    ($(#[$doc:meta])* $name:ident { $($field:ident: $dimension:ident),* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub struct $name { $(pub $field: u64),* }
+
+        impl $name {
+            pub const UNLIMITED: Self = Self { $($field: u64::MAX),* };
+
+            pub fn amounts(self) -> [(Dimension, u64); 4] {
+                [$((Dimension::$dimension, self.$field)),*]
+            }
+
+            /// Zero for a dimension that this type does not have.
+            pub fn get(self, dimension: Dimension) -> u64 {
+                match dimension {
+                    $(Dimension::$dimension => self.$field,)*
+                    _ => 0,
+                }
+            }
+
+            pub fn combine(self, other: Self, rule: impl Fn(u64, u64) -> u64) -> Self {
+                Self { $($field: rule(self.$field, other.$field)),* }
+            }
+
+            pub fn times(self, count: u64) -> Self {
+                Self { $($field: self.$field.saturating_mul(count)),* }
+            }
+
+            /// The first dimension in which this is more than `bound`: this amount, then the bound.
+            pub fn excess_over(self, bound: Self) -> Option<(Dimension, u64, u64)> {
+                $(if self.$field > bound.$field {
+                    return Some((Dimension::$dimension, self.$field, bound.$field));
+                })*
+                None
+            }
+
+            pub fn fits_in(self, bound: Self) -> bool {
+                self.excess_over(bound).is_none()
+            }
+        }
+
+        impl Add for $name {
+            type Output = Self;
+            fn add(self, other: Self) -> Self {
+                self.combine(other, u64::saturating_add)
+            }
+        }
+
+        impl AddAssign for $name {
+            fn add_assign(&mut self, other: Self) {
+                *self = *self + other;
+            }
+        }
+
+        impl Sub for $name {
+            type Output = Self;
+            fn sub(self, other: Self) -> Self {
+                self.combine(other, u64::saturating_sub)
+            }
+        }
+
+        impl Sum for $name {
+            fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+                parts.fold(Self::default(), Add::add)
+            }
+        }
+    };
+}
+
+amounts! {
+    /// Memory and disk are in MiB.
+    Resources { cpus: Cpus, memory: Memory, disk: Disk, gpus: Gpus }
+}
+
+amounts! {
+    /// Memory is in MiB. As a limit, `u64::MAX` leaves a dimension unbounded.
+    Usage { cpus: Cpus, memory: Memory, gpus: Gpus, workers: Workers }
+}
+
+impl Usage {
+    /// What one worker of this flavor size is charged.
+    pub fn of_worker(size: Resources) -> Self {
+        Self { workers: 1, cpus: size.cpus, memory: size.memory, gpus: size.gpus }
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = self.amounts().into_iter().filter(|&(_, count)| count > 0);
+        f.write_str(&named.map(|(dimension, count)| dimension.amount(count)).collect::<Vec<_>>().join(", "))
+    }
+}

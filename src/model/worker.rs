@@ -1,0 +1,231 @@
+//! A worker as it is stored, and what is learnt from workers.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::{AdText, OfferKey, RecipeId, Resources, ServerId, Timestamp, Usage, WorkerName};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worker {
+    pub name: WorkerName,
+    #[serde(flatten)]
+    pub offer: OfferKey,
+    /// The flavor's size, which is what limits count.
+    pub size: Resources,
+    pub recipe: RecipeId,
+    pub created: Timestamp,
+    pub server: Option<ServerId>,
+    /// The cloud's id for the create call, for its operators.
+    pub request_id: Option<String>,
+    pub phase: Phase,
+    pub phase_since: Timestamp,
+}
+
+impl Worker {
+    pub const DOMAIN: &str = "updraft.internal";
+    /// Starts the names of the daemon's workers.
+    pub const PREFIX: &str = "updraft";
+    /// Starts the names of the workers that `updraft check --boot` makes and removes itself.
+    pub const CHECK_PREFIX: &str = "check";
+
+    /// A worker about to be created. Its name is a valid host name.
+    pub fn intend(
+        prefix: &str,
+        random: u64,
+        offer: OfferKey,
+        size: Resources,
+        recipe: RecipeId,
+        now: Timestamp,
+    ) -> Self {
+        let group = offer.group.to_lowercase().replace('_', "-");
+        Self {
+            name: format!("{prefix}-{group}-{:012x}", random >> 16).into(),
+            offer,
+            size,
+            recipe,
+            created: now,
+            server: None,
+            request_id: None,
+            phase: Phase::Intended,
+            phase_since: now,
+        }
+    }
+
+    pub fn is_check(&self) -> bool {
+        self.name.starts_with(Self::CHECK_PREFIX)
+    }
+
+    pub fn charge(&self) -> Usage {
+        Usage::of_worker(self.size)
+    }
+
+    /// The `Machine` of its ads. It is a label only, and never needs to resolve.
+    pub fn machine(name: &WorkerName) -> String {
+        format!("{name}.{}", Self::DOMAIN)
+    }
+
+    /// The worker that a `Machine`, or a slot's name, stands for.
+    pub fn name_in(slot: &str) -> Option<WorkerName> {
+        Some(slot.rsplit('@').next()?.strip_suffix(Self::DOMAIN)?.strip_suffix('.')?.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "cause", rename_all = "snake_case")]
+pub enum Phase {
+    /// Recorded, and the create may or may not have reached the cloud.
+    Intended,
+    Booting,
+    Ready,
+    /// Closed to new jobs, or about to be.
+    Fenced(Departure),
+    Deleting(Departure),
+}
+
+impl Phase {
+    pub const LABELS: [&str; 5] = ["intended", "booting", "ready", "fenced", "deleting"];
+
+    pub fn label(self) -> &'static str {
+        Self::LABELS[match self {
+            Self::Intended => 0,
+            Self::Booting => 1,
+            Self::Ready => 2,
+            Self::Fenced(_) => 3,
+            Self::Deleting(_) => 4,
+        }]
+    }
+
+    pub fn is_arriving(self) -> bool {
+        matches!(self, Self::Intended | Self::Booting)
+    }
+
+    pub fn departure(self) -> Option<Departure> {
+        match self {
+            Self::Fenced(cause) | Self::Deleting(cause) => Some(cause),
+            Self::Intended | Self::Booting | Self::Ready => None,
+        }
+    }
+}
+
+/// Why a worker goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Departure {
+    Idle,
+    OnlyGuests,
+    MakingRoom,
+    Lifetime,
+    Outdated,
+    Refused,
+    NeverAppeared,
+    NeverJoined,
+    NeverReady,
+    Error,
+    PoweredOff,
+    Lost,
+    Vanished,
+}
+
+impl Departure {
+    pub const ALL: [Self; 13] = [
+        Self::Idle,
+        Self::OnlyGuests,
+        Self::MakingRoom,
+        Self::Lifetime,
+        Self::Outdated,
+        Self::Refused,
+        Self::NeverAppeared,
+        Self::NeverJoined,
+        Self::NeverReady,
+        Self::Error,
+        Self::PoweredOff,
+        Self::Lost,
+        Self::Vanished,
+    ];
+
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Idle | Self::OnlyGuests | Self::MakingRoom | Self::Lifetime | Self::Outdated)
+    }
+
+    /// Whether new demand takes the worker back.
+    pub fn is_revocable(self) -> bool {
+        matches!(self, Self::Idle | Self::OnlyGuests)
+    }
+}
+
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Idle => "idle past its grace",
+            Self::OnlyGuests => "ran only guests' jobs past its grace",
+            Self::MakingRoom => "making room for jobs whose turn it is",
+            Self::Lifetime => "reached max_lifetime",
+            Self::Outdated => "built from an earlier configuration",
+            Self::Refused => "could not be created",
+            Self::NeverAppeared => "its create got no answer and no server appeared",
+            Self::NeverJoined => "did not join the pool within join_timeout",
+            Self::NeverReady => "its ready_check did not pass within join_timeout",
+            Self::Error => "its server went to ERROR",
+            Self::PoweredOff => "powered off",
+            Self::Lost => "left the pool and did not come back",
+            Self::Vanished => "its server was deleted by someone else",
+        })
+    }
+}
+
+/// What is known about a worker that failed, kept after it is gone. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub at: Timestamp,
+    pub worker: WorkerName,
+    #[serde(flatten)]
+    pub offer: OfferKey,
+    pub cause: Departure,
+    pub fault: Option<String>,
+    pub request_id: Option<String>,
+    pub console: Option<String>,
+}
+
+impl Failure {
+    /// How many of the latest are kept at hand for `updraft status`.
+    pub const RECENT: usize = 20;
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.cause)?;
+        self.fault.iter().try_for_each(|fault| write!(f, ": {}", fault.trim()))?;
+        self.request_id.iter().try_for_each(|id| write!(f, " ({id})"))
+    }
+}
+
+/// An empty slot of an offer, as a real worker advertised it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    pub recipe: RecipeId,
+    /// The flavor's size at the time.
+    pub size: Resources,
+    pub usable: Resources,
+    pub ad: AdText,
+}
+
+pub type Templates = BTreeMap<OfferKey, Template>;
+
+/// A change to the store.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    Worker(Worker),
+    Forget(WorkerName),
+    Template(OfferKey, Template),
+    Failure(Failure),
+}
+
+/// What the store holds, which is all that a restart needs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub workers: Vec<Worker>,
+    pub templates: Templates,
+    /// The latest ones, oldest first.
+    pub failures: Vec<Failure>,
+}

@@ -1,0 +1,124 @@
+//! The configuration file as it is written. `docs/configuration.md` describes every key here.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Attribute, IdleGrace, Member, error::Problem, values::*};
+use crate::model::MiB;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub name: Option<Name>,
+    pub listen: Option<SocketAddr>,
+    pub database: Option<String>,
+    #[serde(default)]
+    pub pool: Pool,
+    #[serde(default)]
+    pub site: BTreeMap<Name, Site>,
+    #[serde(default)]
+    pub defaults: Group,
+    #[serde(default)]
+    pub group: BTreeMap<Name, Spanned<Group>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pool {
+    pub collector: Option<Line>,
+    pub uid_domain: Option<Line>,
+    pub filesystem_domain: Option<Line>,
+    pub signing_key: Option<Line>,
+    pub ccb: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Site {
+    pub kind: Kind,
+    pub flavors: Vec<NameOr<Flavor>>,
+    pub limit: Option<Limit>,
+    pub max_booting: Option<Count>,
+    pub join_timeout: Option<Span>,
+    pub start: Option<Expression>,
+    pub ready_check: Option<String>,
+    pub script: Option<String>,
+    pub condor_config: Option<String>,
+    #[serde(default)]
+    pub attributes: BTreeMap<AttributeName, Attribute>,
+    pub cloud: Option<Line>,
+    pub clouds_file: Option<PathBuf>,
+    pub cacert: Option<PathBuf>,
+    pub image: Option<Line>,
+    pub network: Option<Line>,
+    pub security_groups: Option<Vec<Line>>,
+    pub key_pair: Option<Line>,
+    pub availability_zone: Option<Line>,
+    pub config_drive: Option<bool>,
+    pub volume: Option<Volume>,
+    pub close_metadata: Option<bool>,
+    pub directory: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a flavor's name, or a table with its name")]
+pub struct Flavor {
+    pub name: Line,
+    pub cpus: Option<Count>,
+    pub memory: Option<MiB>,
+    pub disk: Option<MiB>,
+    pub gpus: Option<Count>,
+}
+
+impl From<Line> for Flavor {
+    fn from(name: Line) -> Self {
+        Self { name, cpus: None, memory: None, disk: None, gpus: None }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { size = \"100GiB\" }")]
+pub struct Volume {
+    pub size: MiB,
+    pub r#type: Option<Line>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { cpus = 100 }")]
+pub struct Limit {
+    pub cpus: Option<Count>,
+    pub memory: Option<MiB>,
+    pub gpus: Option<Count>,
+    pub workers: Option<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Group {
+    pub members: Option<Vec<Member>>,
+    pub runs_on: Option<Vec<Name>>,
+    pub limit: Option<Limit>,
+    pub idle_grace: Option<IdleGrace>,
+    pub min_workers: Option<Count>,
+    pub max_lifetime: Option<Span>,
+    pub image: Option<Line>,
+    pub network: Option<Line>,
+    pub start: Option<Expression>,
+    pub ready_check: Option<String>,
+    pub script: Option<String>,
+    pub condor_config: Option<String>,
+    #[serde(default)]
+    pub attributes: BTreeMap<AttributeName, Attribute>,
+}
+
+pub fn read(text: &str) -> Result<File, Problem> {
+    let parser = toml::Deserializer::parse(text).map_err(|error| Problem::from_toml(String::new(), &error))?;
+    serde_path_to_error::deserialize(parser).map_err(|error| {
+        let steps = error.path().iter().map(ToString::to_string);
+        // toml's wrapper for positions shows up as a step of its own.
+        let key = steps.filter(|step| !step.starts_with(['$', '['])).collect::<Vec<_>>().join(".");
+        Problem::from_toml(key, error.inner())
+    })
+}

@@ -1,0 +1,181 @@
+//! The configuration, checked and with its defaults filled in. A [`Policy`] is always valid.
+
+mod error;
+mod file;
+mod recipe;
+mod resolve;
+mod roster;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    io::Read,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+pub use error::ConfigError;
+pub use recipe::{Identity, Recipe};
+pub use roster::{Roster, UnixGroups};
+use serde::Serialize;
+
+use crate::model::{BrokerName, FlavorName, GroupName, MiB, Resources, SiteName, Usage};
+
+const LARGEST_FILE: u64 = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub name: Option<BrokerName>,
+    pub listen: SocketAddr,
+    pub database: PathBuf,
+    pub pool: PoolPolicy,
+    pub sites: BTreeMap<SiteName, Site>,
+    pub groups: BTreeMap<GroupName, Group>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolPolicy {
+    pub collector: Option<String>,
+    pub uid_domain: Option<String>,
+    pub filesystem_domain: Option<String>,
+    pub signing_key: Option<String>,
+    pub ccb: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Site {
+    pub limit: Usage,
+    pub max_booting: u64,
+    pub join_timeout: Duration,
+    pub setup: Setup,
+    pub kind: SiteKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SiteKind {
+    OpenStack(Box<OpenStackSite>),
+    Local(LocalSite),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenStackSite {
+    pub cloud: Option<String>,
+    pub clouds_file: Option<PathBuf>,
+    pub cacert: Option<PathBuf>,
+    /// Each with its number of GPUs, where the configuration states it.
+    pub flavors: BTreeMap<FlavorName, Option<u64>>,
+    pub server: ServerSpec,
+}
+
+/// How a server is built, apart from its flavor and boot script.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ServerSpec {
+    pub image: String,
+    pub network: Option<String>,
+    pub security_groups: Vec<String>,
+    pub key_pair: Option<String>,
+    pub availability_zone: Option<String>,
+    pub config_drive: bool,
+    pub volume_gib: Option<u64>,
+    pub volume_type: Option<String>,
+    pub close_metadata: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalSite {
+    pub directory: PathBuf,
+    pub flavors: BTreeMap<FlavorName, Resources>,
+}
+
+/// What an admin adds to workers. A site's, the defaults' and a group's all apply, in that order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Setup {
+    pub start: Vec<String>,
+    pub ready_checks: Vec<String>,
+    pub scripts: Vec<String>,
+    pub condor_config: Vec<String>,
+    pub attributes: BTreeMap<String, Attribute>,
+}
+
+impl Setup {
+    fn followed_by(mut self, later: &Self) -> Self {
+        self.start.extend_from_slice(&later.start);
+        self.ready_checks.extend_from_slice(&later.ready_checks);
+        self.scripts.extend_from_slice(&later.scripts);
+        self.condor_config.extend_from_slice(&later.condor_config);
+        self.attributes.extend(later.attributes.clone());
+        self
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Attribute {
+    Bool(bool),
+    Integer(i64),
+    Real(f64),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub members: Vec<Member>,
+    /// Never empty. The first entry is the group's home; on the others it is a guest.
+    pub runs_on: Vec<GroupName>,
+    /// Where the group stands in the file, which picks a user's default group.
+    pub position: usize,
+    pub limit: Usage,
+    pub idle_grace: IdleGrace,
+    pub min_workers: u64,
+    pub max_lifetime: Duration,
+    pub image: Option<String>,
+    pub network: Option<String>,
+    pub setup: Setup,
+}
+
+impl Group {
+    /// The group whose workers are booted for this group's jobs.
+    pub fn home(&self) -> &GroupName {
+        &self.runs_on[0]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Member {
+    User(String),
+    UnixGroup(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IdleGrace {
+    Auto,
+    Fixed(Duration),
+}
+
+impl Policy {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
+            .with_context(|| format!("cannot read the configuration {}", path.display()))?;
+        ensure!(text.len() as u64 <= LARGEST_FILE, "{} is larger than {}", path.display(), MiB(LARGEST_FILE >> 20));
+        Ok(Self::parse(&text, &std::path::absolute(path)?)?)
+    }
+
+    /// `path` names the file in errors, and relative paths start beside it.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        // A carriage return kept in an inline script would break it on the worker.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        file::read(&text)
+            .and_then(|file| resolve::policy(file, path.parent().unwrap_or(Path::new("."))))
+            .map_err(|problem| problem.locate(path, &text))
+    }
+
+    /// The groups that may have workers of their own.
+    pub fn resource_groups(&self) -> impl Iterator<Item = (&GroupName, &Group)> {
+        self.groups.iter().filter(|(name, group)| group.home() == *name)
+    }
+}

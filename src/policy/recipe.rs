@@ -1,0 +1,92 @@
+//! Everything that goes into a group's workers at a site. Workers of another recipe are outdated.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{IdleGrace, Policy, ServerSpec, Setup, SiteKind};
+use crate::model::{BrokerName, Catalog, GroupName, RecipeId, SiteName, fingerprint, minutes};
+
+/// Who this broker is, and where its workers join.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Identity {
+    pub broker: BrokerName,
+    pub collector: String,
+    pub uid_domain: String,
+}
+
+impl Identity {
+    /// The default name comes from the collector, so that brokers of different pools can share a
+    /// cloud project without being told about each other.
+    pub fn new(name: Option<BrokerName>, collector: String, uid_domain: String) -> Self {
+        let derived = || format!("pool-{:08x}", fingerprint([collector.to_lowercase()]) >> 32).into();
+        Self { broker: name.unwrap_or_else(derived), collector, uid_domain }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Recipe {
+    pub identity: Identity,
+    pub filesystem_domain: Option<String>,
+    pub signing_key: Option<String>,
+    pub ccb: bool,
+    pub setup: Setup,
+    /// `None` at a local site.
+    pub server: Option<ServerSpec>,
+    /// A worker that stays unclaimed for this long powers itself off.
+    #[serde(skip)]
+    pub abandon_after: Duration,
+    #[serde(skip)]
+    pub token_lifetime: Duration,
+}
+
+impl Recipe {
+    /// The site and the group must be the policy's.
+    pub fn new(policy: &Policy, identity: &Identity, site: &SiteName, group: &GroupName) -> Self {
+        let (site, group) = (&policy.sites[site], &policy.groups[group]);
+        let server = match &site.kind {
+            SiteKind::OpenStack(cloud) => Some(ServerSpec {
+                image: group.image.clone().unwrap_or_else(|| cloud.server.image.clone()),
+                network: group.network.clone().or_else(|| cloud.server.network.clone()),
+                ..cloud.server.clone()
+            }),
+            SiteKind::Local(_) => None,
+        };
+        let longest_idle = match group.idle_grace {
+            _ if group.min_workers > 0 => group.max_lifetime,
+            IdleGrace::Fixed(grace) => grace,
+            IdleGrace::Auto => IdleGrace::LONGEST_AUTO,
+        };
+        Self {
+            identity: identity.clone(),
+            filesystem_domain: policy.pool.filesystem_domain.clone(),
+            signing_key: policy.pool.signing_key.clone(),
+            ccb: policy.pool.ccb,
+            setup: site.setup.clone().followed_by(&group.setup),
+            server,
+            abandon_after: site.join_timeout + longest_idle + minutes(60),
+            // The token must also outlast the last job, which retirement never cuts short.
+            token_lifetime: site.join_timeout + group.max_lifetime + minutes(60 * 24 * 60),
+        }
+    }
+
+    /// The image's id is part of it, so a new upload under the same name is a change.
+    pub fn id(&self, catalog: &Catalog) -> RecipeId {
+        let image_id = self.server.as_ref().and_then(|server| catalog.images.get(&server.image));
+        let settings = serde_json::to_string(self).expect("a recipe is plain data");
+        format!("{:016x}", fingerprint([&settings].into_iter().chain(image_id))).into()
+    }
+}
+
+impl IdleGrace {
+    pub const SHORTEST_AUTO: Duration = Duration::from_secs(10);
+    pub const LONGEST_AUTO: Duration = minutes(10);
+
+    /// `auto` waits as long as a boot takes, which costs at most twice what hindsight would.
+    pub fn given(self, boot_time: Option<Duration>) -> Duration {
+        match self {
+            Self::Fixed(grace) => grace,
+            Self::Auto => boot_time.unwrap_or(minutes(2)).clamp(Self::SHORTEST_AUTO, Self::LONGEST_AUTO),
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Fills in the defaults, and checks what no single value can show.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::{
+    error::{Problem, suggest},
+    file::{self, File},
+    values::{AttributeName, Count, Expression, Kind, Line, Name},
+    *,
+};
+use crate::model::minutes;
+
+const MAX_LIFETIME: Duration = minutes(7 * 24 * 60);
+const JOIN_TIMEOUT: Duration = minutes(20);
+const MAX_BOOTING: u64 = 100;
+const LOCAL_DISK: MiB = MiB(20 << 10);
+
+pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
+    let database = database(file.database.as_deref(), directory)?;
+    let mut sites = BTreeMap::new();
+    for (Name(name), written) in file.site {
+        let resolved = site(&name, written, directory, &database)?;
+        sites.insert(name.into(), resolved);
+    }
+    Ok(Policy {
+        name: file.name.map(|Name(name)| name.into()),
+        listen: file.listen.unwrap_or(([127, 0, 0, 1], 8470).into()),
+        database,
+        pool: PoolPolicy {
+            collector: text(file.pool.collector),
+            uid_domain: text(file.pool.uid_domain),
+            filesystem_domain: text(file.pool.filesystem_domain),
+            signing_key: text(file.pool.signing_key),
+            ccb: file.pool.ccb.unwrap_or(true),
+        },
+        sites,
+        groups: groups(file.defaults, file.group)?,
+    })
+}
+
+fn text(line: Option<Line>) -> Option<String> {
+    line.map(|Line(text)| text)
+}
+
+fn count(count: Option<Count>) -> Option<u64> {
+    count.map(|Count(count)| count)
+}
+
+/// Refuses the first of `keys` that is set.
+fn refuse(table: &str, keys: &[(&str, bool)], why: &str) -> Result<(), Problem> {
+    match keys.iter().find(|(_, is_set)| *is_set) {
+        Some((key, _)) => Err(Problem::at(format!("{table}.{key}"), why)),
+        None => Ok(()),
+    }
+}
+
+fn database(url: Option<&str>, directory: &Path) -> Result<PathBuf, Problem> {
+    let path = url.unwrap_or("sqlite:updraft.db").trim().strip_prefix("sqlite:");
+    match path.map(|path| path.strip_prefix("//").unwrap_or(path)) {
+        Some(path) if !path.is_empty() && !path.contains('?') && path != ":memory:" => Ok(directory.join(path)),
+        _ => Err(Problem::at("database", "expected a SQLite file, such as \"sqlite:updraft.db\"")),
+    }
+}
+
+fn limit(written: Option<file::Limit>) -> Usage {
+    let written = written.unwrap_or_default();
+    Usage {
+        cpus: count(written.cpus).unwrap_or(u64::MAX),
+        memory: written.memory.map_or(u64::MAX, |size| size.0),
+        gpus: count(written.gpus).unwrap_or(u64::MAX),
+        workers: count(written.workers).unwrap_or(u64::MAX),
+    }
+}
+
+fn setup(
+    start: Option<Expression>,
+    [ready_check, script, condor_config]: [Option<String>; 3],
+    attributes: BTreeMap<AttributeName, Attribute>,
+) -> Setup {
+    Setup {
+        start: start.into_iter().map(|Expression(text)| text).collect(),
+        ready_checks: ready_check.into_iter().collect(),
+        scripts: script.into_iter().collect(),
+        condor_config: condor_config.into_iter().collect(),
+        attributes: attributes.into_iter().map(|(AttributeName(name), value)| (name, value)).collect(),
+    }
+}
+
+fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> Result<Site, Problem> {
+    let table = format!("site.{name}");
+    let names: BTreeSet<_> = site.flavors.iter().map(|flavor| &flavor.0.name.0).collect();
+    let is_wrong = names.is_empty() || names.len() < site.flavors.len();
+    refuse(&table, &[("flavors", is_wrong)], "list at least one flavor, and each only once")?;
+    refuse(&table, &[("max_booting", count(site.max_booting) == Some(0))], "must be at least 1")?;
+    if site.kind == Kind::Local {
+        refuse(&table, &[("script", site.script.is_some())], "a local site runs no boot script; remove it")?;
+    }
+    let texts = [site.ready_check.take(), site.script.take(), site.condor_config.take()];
+    Ok(Site {
+        limit: limit(site.limit),
+        max_booting: count(site.max_booting).unwrap_or(MAX_BOOTING),
+        join_timeout: site.join_timeout.map_or(JOIN_TIMEOUT, |span| span.0),
+        setup: setup(site.start.take(), texts, std::mem::take(&mut site.attributes)),
+        kind: match site.kind {
+            Kind::OpenStack => SiteKind::OpenStack(Box::new(openstack(&table, site, directory)?)),
+            Kind::Local => {
+                let beside_database = database.with_file_name("workers").join(name);
+                let directory = site.directory.as_ref().map_or(beside_database, |path| directory.join(path));
+                SiteKind::Local(local(&table, site, directory)?)
+            }
+        },
+    })
+}
+
+fn openstack(table: &str, site: file::Site, directory: &Path) -> Result<OpenStackSite, Problem> {
+    refuse(table, &[("directory", site.directory.is_some())], "only a local site has this key; remove it")?;
+    let is_sized = site.flavors.iter().any(|f| f.0.cpus.is_some() || f.0.memory.is_some() || f.0.disk.is_some());
+    refuse(table, &[("flavors", is_sized)], "sizes are read from the cloud; give only `name` and `gpus`")?;
+    let volume_gib = site.volume.as_ref().map(|volume| volume.size.0.div_ceil(1024));
+    let is_tiny = site.volume.as_ref().is_some_and(|volume| volume.size < MiB(1024));
+    refuse(table, &[("volume", is_tiny)], "a bare number is MiB; give a size such as \"100GiB\"")?;
+    Ok(OpenStackSite {
+        cloud: text(site.cloud),
+        clouds_file: site.clouds_file.map(|path| directory.join(path)),
+        cacert: site.cacert.map(|path| directory.join(path)),
+        flavors: site.flavors.into_iter().map(|flavor| (flavor.0.name.0.into(), count(flavor.0.gpus))).collect(),
+        server: ServerSpec {
+            image: text(site.image).ok_or_else(|| Problem::at(table, "add the key `image`"))?,
+            network: text(site.network),
+            security_groups: site.security_groups.into_iter().flatten().map(|Line(name)| name).collect(),
+            key_pair: text(site.key_pair),
+            availability_zone: text(site.availability_zone),
+            config_drive: site.config_drive.unwrap_or(false),
+            volume_gib,
+            volume_type: site.volume.and_then(|volume| text(volume.r#type)),
+            close_metadata: site.close_metadata.unwrap_or(true),
+        },
+    })
+}
+
+fn local(table: &str, site: file::Site, directory: PathBuf) -> Result<LocalSite, Problem> {
+    let cloud_keys = [
+        ("cloud", site.cloud.is_some()),
+        ("clouds_file", site.clouds_file.is_some()),
+        ("cacert", site.cacert.is_some()),
+        ("image", site.image.is_some()),
+        ("network", site.network.is_some()),
+        ("security_groups", site.security_groups.is_some()),
+        ("key_pair", site.key_pair.is_some()),
+        ("availability_zone", site.availability_zone.is_some()),
+        ("config_drive", site.config_drive.is_some()),
+        ("volume", site.volume.is_some()),
+        ("close_metadata", site.close_metadata.is_some()),
+    ];
+    refuse(table, &cloud_keys, "only an openstack site has this key; remove it")?;
+    let limit = limit(site.limit);
+    let is_endless = limit.cpus == u64::MAX && limit.memory == u64::MAX && limit.workers == u64::MAX;
+    refuse(table, &[("limit", is_endless)], "a local site has no quota, so give it a limit such as { cpus = 8 }")?;
+
+    let mut flavors = BTreeMap::new();
+    for flavor in site.flavors.into_iter().map(|flavor| flavor.0) {
+        let (Some(Count(cpus @ 1..)), Some(MiB(memory @ 1..))) = (flavor.cpus, flavor.memory) else {
+            let example = format!("{{ name = {:?}, cpus = 2, memory = \"4GiB\" }}", flavor.name.0);
+            return Err(Problem::at(format!("{table}.flavors"), format!("a local flavor needs a size: {example}")));
+        };
+        let (disk, gpus) = (flavor.disk.unwrap_or(LOCAL_DISK).0, count(flavor.gpus).unwrap_or(0));
+        flavors.insert(flavor.name.0.into(), Resources { cpus, memory, disk, gpus });
+    }
+    Ok(LocalSite { directory, flavors })
+}
+
+fn groups(
+    defaults: file::Group,
+    written: BTreeMap<Name, toml::Spanned<file::Group>>,
+) -> Result<BTreeMap<GroupName, Group>, Problem> {
+    let own_keys = [("members", defaults.members.is_some()), ("runs_on", defaults.runs_on.is_some())];
+    refuse("defaults", &own_keys, "move this key into a [group.NAME] table")?;
+    if written.is_empty() {
+        return Err(Problem::at("group", "add at least one group: [group.NAME] with members = [\"USER\"]"));
+    }
+    let built_in = Group {
+        members: Vec::new(),
+        runs_on: Vec::new(),
+        position: 0,
+        limit: Usage::UNLIMITED,
+        idle_grace: IdleGrace::Auto,
+        min_workers: 0,
+        max_lifetime: MAX_LIFETIME,
+        image: None,
+        network: None,
+        setup: Setup::default(),
+    };
+    let defaults = overlay(&built_in, defaults, 0);
+
+    let mut groups = BTreeMap::new();
+    let mut folded_names = BTreeSet::new();
+    for (Name(name), group) in written {
+        if !folded_names.insert(name.to_lowercase()) {
+            return Err(Problem::at(format!("group.{name}"), "HTCondor ignores case, and another group has this name"));
+        }
+        let position = group.span().start;
+        let group = group.into_inner();
+        if let Some(Name(home)) = group.runs_on.iter().flatten().next().filter(|home| home.0 != name) {
+            refuse_worker_keys(&name, home, &group)?;
+        }
+        let mut group = overlay(&defaults, group, position);
+        if group.runs_on.is_empty() {
+            group.runs_on.push(name.as_str().into());
+        }
+        groups.insert(GroupName::from(name), group);
+    }
+    // Offsets in the file become ranks, so that a comment or a blank line changes nothing.
+    let mut in_order: Vec<_> = groups.values_mut().collect();
+    in_order.sort_by_key(|group| group.position);
+    in_order.into_iter().enumerate().for_each(|(rank, group)| group.position = rank);
+    groups.iter().try_for_each(|(name, group)| check_group(name, group, &groups))?;
+    Ok(groups)
+}
+
+fn overlay(base: &Group, group: file::Group, position: usize) -> Group {
+    let own_setup = setup(group.start, [group.ready_check, group.script, group.condor_config], group.attributes);
+    Group {
+        members: group.members.unwrap_or_default(),
+        runs_on: group.runs_on.into_iter().flatten().map(|Name(name)| name.into()).collect(),
+        position,
+        limit: if group.limit.is_some() { limit(group.limit) } else { base.limit },
+        idle_grace: group.idle_grace.unwrap_or(base.idle_grace),
+        min_workers: count(group.min_workers).unwrap_or(base.min_workers),
+        max_lifetime: group.max_lifetime.map_or(base.max_lifetime, |span| span.0),
+        image: text(group.image).or_else(|| base.image.clone()),
+        network: text(group.network).or_else(|| base.network.clone()),
+        setup: base.setup.clone().followed_by(&own_setup),
+    }
+}
+
+fn refuse_worker_keys(name: &str, home: &str, group: &file::Group) -> Result<(), Problem> {
+    let keys = [
+        ("limit", group.limit.is_some()),
+        ("idle_grace", group.idle_grace.is_some()),
+        ("min_workers", group.min_workers.is_some()),
+        ("max_lifetime", group.max_lifetime.is_some()),
+        ("image", group.image.is_some()),
+        ("network", group.network.is_some()),
+        ("start", group.start.is_some()),
+        ("ready_check", group.ready_check.is_some()),
+        ("script", group.script.is_some()),
+        ("condor_config", group.condor_config.is_some()),
+        ("attributes", !group.attributes.is_empty()),
+    ];
+    refuse(&format!("group.{name}"), &keys, &format!("{name} uses {home}'s workers; set this in [group.{home}]"))
+}
+
+fn check_group(name: &GroupName, group: &Group, groups: &BTreeMap<GroupName, Group>) -> Result<(), Problem> {
+    let wrong = |key: &str, message: String| Err(Problem::at(format!("group.{name}.{key}"), message));
+    for (index, target) in group.runs_on.iter().enumerate() {
+        let Some(host) = groups.get(target) else {
+            let names = groups.keys().map(|name| &**name);
+            return wrong("runs_on", format!("there is no group `{target}`; {}", suggest(target, names)));
+        };
+        if host.home() != target {
+            return wrong("runs_on", format!("{target} has no workers of its own; name {} instead", host.home()));
+        }
+        if group.runs_on[..index].contains(target) {
+            return wrong("runs_on", format!("list {target} only once"));
+        }
+    }
+    if group.min_workers > group.limit.workers.min(group.limit.cpus) {
+        return wrong("min_workers", "is more than the group's limit allows; lower it or raise the limit".into());
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! The kinds of value in the configuration file. Each refuses text that could be taken for syntax
+//! in a ClassAd, a map file or HTCondor's configuration.
+
+use std::{fmt, marker::PhantomData, str::FromStr, time::Duration};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+
+use super::{Attribute, IdleGrace, Member};
+use crate::model::{MiB, parse_duration};
+
+/// Reads each type through its `FromStr`, from a string or a number.
+macro_rules! from_text {
+    ($($type:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                match toml::Value::deserialize(input)? {
+                    toml::Value::String(text) => text.trim().parse(),
+                    toml::Value::Integer(number) => number.to_string().parse(),
+                    toml::Value::Float(number) => number.to_string().parse(),
+                    other => Err(format!("expected text in quotes or a number, not this {}", other.type_str())),
+                }
+                .map_err(de::Error::custom)
+            }
+        }
+    )*};
+}
+
+from_text!(Name, AttributeName, Line, Expression, Count, Span, Kind, MiB, IdleGrace, Member);
+
+/// Of a broker, site or group. It ends up in host names, tags and token identities.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name(pub String);
+
+impl FromStr for Name {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.len() > 40 || !is_word(text, "-_") {
+            return Err(format!("{text:?} is not a name; use up to 40 of a-z, A-Z, 0-9, `-` and `_`"));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+fn is_word(text: &str, punctuation: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct AttributeName(pub String);
+
+impl FromStr for AttributeName {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !is_word(text, "_") || text.starts_with(|c: char| c.is_ascii_digit()) {
+            return Err(format!("{text:?} is not a ClassAd attribute; use letters, digits and `_`"));
+        }
+        if text.to_lowercase().starts_with("updraft") {
+            return Err("attributes that start with Updraft are the broker's own".into());
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+pub struct Line(pub String);
+
+impl FromStr for Line {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() || text.contains(char::is_control) || text.ends_with('\\') {
+            return Err("expected one line of text, not empty and not ending in a backslash".into());
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// A ClassAd expression, brought onto one line. HTCondor judges its syntax.
+pub struct Expression(pub String);
+
+impl FromStr for Expression {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Line(line) = text.replace(['\n', '\t'], " ").parse()?;
+        Ok(Self(line))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Count(pub u64);
+
+impl FromStr for Count {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(count @ ..=1_000_000_000) => Ok(Self(count)),
+            _ => Err(format!("`{text}` is not a whole number from 0 to 1000000000")),
+        }
+    }
+}
+
+/// A duration of at least a second.
+#[derive(Clone, Copy)]
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let span = parse_duration(text)?;
+        if span.as_secs() == 0 {
+            return Err("must be at least one second".into());
+        }
+        Ok(Self(span))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    OpenStack,
+    Local,
+}
+
+impl FromStr for Kind {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "openstack" => Ok(Self::OpenStack),
+            "local" => Ok(Self::Local),
+            _ => Err(format!("unknown variant `{text}`, expected `openstack` or `local`")),
+        }
+    }
+}
+
+impl FromStr for IdleGrace {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(Self::Auto);
+        }
+        parse_duration(text).map(Self::Fixed).map_err(|error| format!("{error}, or \"auto\""))
+    }
+}
+
+impl FromStr for Member {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.strip_prefix('@').unwrap_or(text);
+        if !Self::is_plain(name) {
+            return Err(format!("{text:?} is not a user or an @group; use a-z, A-Z, 0-9, `.`, `-` and `_`"));
+        }
+        Ok(if name == text { Self::User(name.to_owned()) } else { Self::UnixGroup(name.to_owned()) })
+    }
+}
+
+impl Member {
+    /// Whether a user's or unix group's name is safe in a map file.
+    pub fn is_plain(name: &str) -> bool {
+        is_word(name, ".-_")
+    }
+}
+
+impl<'de> Deserialize<'de> for Attribute {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(input)? {
+            toml::Value::Boolean(value) => Ok(Self::Bool(value)),
+            toml::Value::Integer(value) => Ok(Self::Integer(value)),
+            toml::Value::Float(value) if value.is_finite() => Ok(Self::Real(value)),
+            // HTCondor's configuration has no way to escape a backslash.
+            toml::Value::String(text) if !text.contains(|c: char| c.is_control() || c == '\\') => Ok(Self::Text(text)),
+            _ => Err(de::Error::custom("expected true, false, a number, or one line of text without a backslash")),
+        }
+    }
+}
+
+/// A table, or just the name that is its only required key.
+pub struct NameOr<T>(pub T);
+
+impl<'de, T: Deserialize<'de> + From<Line>> Deserialize<'de> for NameOr<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de> + From<Line>> Visitor<'de> for Either<T> {
+            type Value = T;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a name in quotes, or a table with a name")
+            }
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+                text.trim().parse::<Line>().map(T::from).map_err(E::custom)
+            }
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(table))
+            }
+        }
+
+        input.deserialize_any(Either(PhantomData)).map(Self)
+    }
+}

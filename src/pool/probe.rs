@@ -1,0 +1,104 @@
+//! What `updraft check` tries on the pool: this host's rights, the hook, and one small job.
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{User, chown};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::{Pool, ad::quote, tool::output, worker_files};
+use crate::{
+    model::{Launch, ScheddName, Worker},
+    policy::Recipe,
+};
+
+impl Pool {
+    pub async fn has_collector_right(&self, right: &str) -> Result<()> {
+        self.tools.run("condor_ping", &["-type", "collector", right]).await.map(drop)
+    }
+
+    pub async fn has_hook(&self, schedd: &ScheddName) -> Result<()> {
+        let names = self.tools.run("condor_config_val", &["-name", schedd, "-schedd", "JOB_TRANSFORM_NAMES"]).await;
+        let is_listed = names.is_ok_and(|names| names.split([' ', ',', '\n']).any(|name| name == "Updraft"));
+        ensure!(
+            is_listed,
+            "it does not stamp jobs; include schedd.conf from `updraft hook render` and run condor_reconfig"
+        );
+        Ok(())
+    }
+
+    /// Has HTCondor read a worker's configuration, and parse its `START`.
+    pub async fn accepts_configuration(&self, launch: &Launch, recipe: &Recipe) -> Result<()> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, worker_files::configuration(launch, recipe))?;
+        let mut command = Command::new("condor_config_val");
+        command.arg("START").env("CONDOR_CONFIG", file.path()).env("_CONDOR_LOCAL_CONFIG_DIR", "");
+        let start = output(command, "").await.context("HTCondor cannot read `condor_config`")?;
+        let parsed = self.tools.run_with_input("condor_status", &["-ads", "-", "-constraint", start.trim()], "").await;
+        parsed.map(drop).context("`start` is not a ClassAd expression")
+    }
+
+    pub async fn admits_workers(&self) -> Result<()> {
+        let allowed = self.tools.run("condor_config_val", &["-collector", "COLLECTOR_REQUIREMENTS"]).await;
+        let is_listed = allowed.is_ok_and(|rule| rule.contains("UpdraftResourceGroup"));
+        ensure!(
+            is_listed,
+            "it does not admit workers; include collector.conf from `updraft hook render` and run condor_reconfig"
+        );
+        Ok(())
+    }
+}
+
+/// A job that can run on one worker only, on this host's schedd.
+pub struct ProbeJob<'p> {
+    pool: &'p Pool,
+    /// Whom to act as, when this process is root's.
+    user: Option<User>,
+    directory: TempDir,
+    pub id: String,
+}
+
+impl<'p> ProbeJob<'p> {
+    pub async fn submit(pool: &'p Pool, worker: &Worker, group: &str, user: Option<User>) -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        chown(directory.path(), user.as_ref().map(|user| user.uid), None)?;
+        let mut job = Self { pool, user, directory, id: String::new() };
+        let description = format!(
+            "executable = /bin/true\ntransfer_executable = false\nshould_transfer_files = yes\nlog = log\n\
+             request_memory = 32\nrequest_disk = 1024\naccounting_group = {group}\nrequirements = Machine == {}\n\
+             periodic_remove = time() - QDate > 86400\n+UpdraftCheck = {}\nqueue\n",
+            quote(&Worker::machine(&worker.name)),
+            quote(&worker.name)
+        );
+        let ids = output(job.command("condor_submit", &["-terse", "-"]), &description).await?;
+        job.id = ids.split_whitespace().next().context("condor_submit printed no job id")?.to_owned();
+        Ok(job)
+    }
+
+    /// Whether it has completed. An end of any other kind is an error.
+    pub fn has_completed(&self) -> Result<bool> {
+        let log = std::fs::read_to_string(self.directory.path().join("log"))?;
+        // Removed, held, or failed in the shadow.
+        let mishap =
+            log.split("...\n").find(|event| ["009 ", "012 ", "007 "].iter().any(|code| event.starts_with(code)));
+        ensure!(
+            mishap.is_none(),
+            "{}",
+            mishap.unwrap_or_default().split_whitespace().skip(4).collect::<Vec<_>>().join(" ")
+        );
+        Ok(log.contains("Normal termination (return value 0)"))
+    }
+
+    pub async fn remove(&self) {
+        // It fails for a job that has left the queue, which is the usual case.
+        output(self.command("condor_rm", &[&self.id]), "").await.ok();
+    }
+
+    fn command(&self, tool: &str, arguments: &[&str]) -> Command {
+        let mut command = self.pool.tools.command(tool, arguments);
+        command.current_dir(self.directory.path());
+        if let Some(user) = &self.user {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).env("HOME", &user.dir);
+        }
+        command
+    }
+}

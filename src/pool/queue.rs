@@ -1,0 +1,210 @@
+//! A schedd's jobs, read as classes with `condor_q -group-by`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::{
+    Pool,
+    ad::{self, Ad},
+    matching::numbered,
+};
+use crate::model::*;
+
+const SUMMARY: &str =
+    "JobStatus,JobUniverse,Owner,AcctGroup,AccountingGroup,UpdraftGroup,ConcurrencyLimits,RequestCpus";
+/// The digest's path is the one attribute that only a factory's jobs have, and that names the factory.
+const CLASS: &str = "User,UpdraftAllowed,RequestMemory,RequestDisk,RequestGPUs,Requirements,JobMaterializeDigestFile";
+const FACTORY: &str = "JobMaterializeDigestFile,TotalSubmitProcs,JobMaterializeNextProcId,JobMaterializeLimit,JobMaterializePaused,JobsPresent";
+/// Grouping by these would make a class of each job.
+const UNIQUE: [&str; 2] = ["procid", "globaljobid"];
+/// Users choose what their Requirements name, and a command line has a limit.
+const MOST_SLOT_ATTRIBUTES: usize = 500;
+/// While the idle jobs stay the same, the others are counted only this often.
+const SUMMARY_LIFE: Duration = seconds(10);
+
+/// The last reading of a schedd, which spares most of the work of the next.
+pub struct Memory {
+    queue: Queue,
+    summarised: Instant,
+}
+
+impl Pool {
+    pub async fn queue(&self, schedd: &ScheddName) -> Result<Queue> {
+        let named =
+            self.wanted().of_jobs.iter().filter(|name| !UNIQUE.contains(&name.as_str())).cloned().collect::<Vec<_>>();
+        let attributes = [vec![SUMMARY.to_owned(), CLASS.to_owned()], named].concat().join(",");
+        let ads = self.group_by(schedd, "JobStatus == 1", &attributes).await?;
+        let last = self.queues.lock().expect("no panic while it is held").remove(schedd);
+
+        let mut classes: Vec<_> = ads.iter().map(|ad| class(schedd, ad)).collect();
+        let known = last.iter().flat_map(|last| &last.queue.classes).map(|class| (class.id, class.shape));
+        let are_new = self.add_shapes(&mut classes, known.collect()).await?;
+        if are_new {
+            let named: BTreeSet<_> = ads.iter().flat_map(|ad| ad.dependencies("Requirements").1).collect();
+            self.wanted()
+                .of_slots_by_jobs
+                .insert(schedd.clone(), named.into_iter().take(MOST_SLOT_ATTRIBUTES).collect());
+        }
+        if ads.iter().any(|ad| ad.text("JobMaterializeDigestFile").is_some()) {
+            let factories =
+                self.tools.query("condor_q", &["-name", schedd, "-allusers", "-factory"], "true", FACTORY).await?;
+            add_unmaterialized(&mut classes, &ads, &factories);
+        }
+        classes.sort_by_cached_key(|class| {
+            class.first_job.split('.').map(|n| n.parse().ok()).collect::<Vec<Option<u64>>>()
+        });
+
+        let memory = match last {
+            Some(last) if last.queue.classes == classes && last.summarised.elapsed() < SUMMARY_LIFE => last,
+            // After the idle jobs, so that one that starts in between is never missed by a limit.
+            _ => {
+                let others = self.group_by(schedd, "JobStatus != 1", SUMMARY).await?;
+                Memory { queue: summarise(classes, &others), summarised: Instant::now() }
+            }
+        };
+        let queue = memory.queue.clone();
+        self.queues.lock().expect("no panic while it is held").insert(schedd.clone(), memory);
+        Ok(queue)
+    }
+
+    /// The constraint may name only attributes of the projection; otherwise nothing matches.
+    async fn group_by(&self, schedd: &ScheddName, constraint: &str, attributes: &str) -> Result<Vec<Ad>> {
+        self.tools.query("condor_q", &["-name", schedd, "-allusers", "-group-by"], constraint, attributes).await
+    }
+
+    /// Has HTCondor evaluate the requests of classes not seen before, and says whether there were any.
+    async fn add_shapes(&self, classes: &mut [JobClass], known: BTreeMap<ClassId, Option<Resources>>) -> Result<bool> {
+        let (old, mut new): (Vec<_>, Vec<_>) = classes.iter_mut().partition(|class| known.contains_key(&class.id));
+        old.into_iter().for_each(|class| class.shape = known[&class.id]);
+        if new.is_empty() {
+            return Ok(false);
+        }
+        let ads: String = new.iter().enumerate().map(|(index, class)| numbered(&class.ad, index).to_string()).collect();
+        let requests = ["RequestCpus ?: 1", "RequestMemory", "RequestDisk ?: 0", "RequestGPUs ?: 0"]
+            .map(|request| format!("ceiling({request})"));
+        let arguments =
+            [&["-jobads", "-", "-allusers", "-af", "ClusterId"], &requests.each_ref().map(String::as_str)[..]].concat();
+        for row in self.tools.run_with_input("condor_q", &arguments, &ads).await?.lines() {
+            let numbers: Option<Vec<_>> =
+                row.split(' ').map(|word| word.parse::<i64>().ok().map(|n| n.max(0) as u64)).collect();
+            if let Some(&[cluster, cpus, memory, disk_kib, gpus]) = numbers.as_deref()
+                && let Some(class) = new.get_mut((cluster as usize).wrapping_sub(1))
+            {
+                class.shape =
+                    Some(Resources { cpus: cpus.max(1), memory: memory.max(1), disk: disk_kib.div_ceil(1024), gpus });
+            }
+        }
+        Ok(true)
+    }
+
+    /// The workers on which any of these schedds has a job, in whatever state.
+    pub async fn occupied(&self, schedds: &[ScheddName], workers: &[WorkerName]) -> Result<Occupied> {
+        let mut occupied = Occupied::new();
+        let constraint = format!("regexp({}, RemoteHost ?: \"\")", ad::quote(&format!("[.]{}$", Worker::DOMAIN)));
+        for schedd in schedds {
+            let ads = self.tools.query("condor_q", &["-name", schedd, "-allusers"], &constraint, "RemoteHost").await?;
+            occupied.extend(ads.iter().filter_map(|ad| Worker::name_in(&ad.text("RemoteHost")?)));
+        }
+        Ok(workers.iter().filter(|worker| occupied.contains(*worker)).cloned().collect())
+    }
+
+    pub async fn reschedule(&self, schedds: &[ScheddName]) -> Result<()> {
+        let arguments: Vec<_> = schedds.iter().flat_map(|schedd| ["-name", schedd]).collect();
+        self.tools.run("condor_reschedule", &arguments).await.map(drop)
+    }
+}
+
+fn class(schedd: &ScheddName, ad: &Ad) -> JobClass {
+    let mut key = ad.clone();
+    ["Id", "JobCount", "JobIds"].into_iter().for_each(|name| key.remove(name));
+    let text = key.to_string();
+    JobClass {
+        id: ClassId(fingerprint([schedd, text.as_str()])),
+        submitter: submitter(ad),
+        idle: ad.count("JobCount").unwrap_or(0),
+        unmaterialized: 0,
+        first_job: ad.text("JobIds").unwrap_or_default().split(' ').take(1).collect(),
+        shape: None,
+        foreign_universe: match ad.count("JobUniverse") {
+            Some(5 | 10 | 13) => None,
+            Some(7) => Some("scheduler".into()),
+            Some(9) => Some("grid".into()),
+            Some(11) => Some("parallel".into()),
+            Some(12) => Some("local".into()),
+            _ => Some("unknown".into()),
+        },
+        draws: draws(ad),
+        ad: text.into(),
+    }
+}
+
+fn submitter(ad: &Ad) -> Submitter {
+    let named = |name| ad.text(name).filter(|text| !text.is_empty());
+    Submitter {
+        owner: ad.text("Owner").unwrap_or_default(),
+        asked: named("AcctGroup"),
+        stamp: named("UpdraftGroup").map(Into::into),
+    }
+}
+
+fn draws(ad: &Ad) -> Draws {
+    let limits = ad.text("ConcurrencyLimits").unwrap_or_default().to_lowercase();
+    let limit = |entry: &str| {
+        let (name, each) = entry.split_once(':').unwrap_or((entry, ""));
+        (name.to_owned(), each.parse().ok().filter(|&each: &f64| each > 0.0 && each.is_finite()).unwrap_or(1.0))
+    };
+    Draws {
+        limits: limits.split([',', ' ']).filter(|entry| !entry.is_empty()).map(limit).collect(),
+        accounting: ad.text("AccountingGroup").map(|name| name.to_lowercase()),
+    }
+}
+
+/// Spreads each factory's jobs to come over its idle classes. One with no idle job adds none: it
+/// may be stuck, and if it is not, it will have one in a moment.
+fn add_unmaterialized(classes: &mut [JobClass], ads: &[Ad], factories: &[Ad]) {
+    let mut by_factory: BTreeMap<String, Vec<&mut JobClass>> = BTreeMap::new();
+    for (class, ad) in classes.iter_mut().zip(ads) {
+        ad.text("JobMaterializeDigestFile")
+            .into_iter()
+            .zip([class])
+            .for_each(|(digest, class)| by_factory.entry(digest).or_default().push(class));
+    }
+    for factory in factories.iter().filter(|factory| factory.count("JobMaterializePaused").unwrap_or(0) == 0) {
+        let Some(classes) = factory.text("JobMaterializeDigestFile").and_then(|digest| by_factory.remove(&digest))
+        else {
+            continue;
+        };
+        let number = |name| factory.count(name).unwrap_or(0);
+        let to_come = number("TotalSubmitProcs").saturating_sub(number("JobMaterializeNextProcId"));
+        // `max_materialize` caps the jobs that exist at once, and so those that can run at once.
+        let allowed = factory.count("JobMaterializeLimit").unwrap_or(u64::MAX).saturating_sub(number("JobsPresent"));
+        let idle: u64 = classes.iter().map(|class| class.idle).sum();
+        for class in classes {
+            class.unmaterialized = to_come.min(allowed).saturating_mul(class.idle) / idle.max(1);
+        }
+    }
+}
+
+fn summarise(classes: Vec<JobClass>, others: &[Ad]) -> Queue {
+    let mut queue = Queue { classes, ..Queue::default() };
+    for ad in others {
+        let count = ad.count("JobCount").unwrap_or(0);
+        match (ad.count("JobStatus"), ad.count("JobUniverse")) {
+            (Some(5), _) => queue.held.push((submitter(ad), count)),
+            // Running, transferring output or suspended, in a universe that claims a slot.
+            (Some(2 | 6 | 7), Some(5 | 10 | 11 | 13)) => {
+                queue.running.push(RunningJobs {
+                    count,
+                    cpus_each: ad.count("RequestCpus").unwrap_or(1),
+                    draws: draws(ad),
+                });
+            }
+            _ => {}
+        }
+    }
+    queue
+}

@@ -1,0 +1,105 @@
+//! The collector's slots: this broker's workers, and free room on any other machine.
+
+use anyhow::{Context, Result};
+
+use super::{
+    Pool,
+    ad::{Ad, quote},
+};
+use crate::model::*;
+
+const ATTRIBUTES: &str = "Name,PartitionableSlot,DynamicSlot,NumDynamicSlots,Draining,Cpus,Memory,Disk,GPUs,\
+                          TotalSlotCpus,TotalSlotMemory,TotalSlotGPUs,Start,UpdraftBroker,UpdraftReady,UpdraftResourceGroup";
+const FREE_ROOM: &str =
+    "State == \"Unclaimed\" && Cpus > 0 && Memory > 0 && DynamicSlot =!= true && Draining =!= true && Offline =!= true";
+/// A job's first allowed group is its home.
+const GUEST: &str = "DynamicSlot =?= true && (split(UpdraftAllowed, \",\")[0] != UpdraftResourceGroup) =?= true";
+/// These change as a machine works, and do not make it another kind of machine.
+const PASSING: [&str; 8] = ["cpus", "memory", "disk", "gpus", "availablegpus", "numdynamicslots", "state", "activity"];
+const PASSING_PARTS: [&str; 6] = ["loadavg", "idle", "time", "entered", "clock", "cpubusy"];
+
+impl Pool {
+    pub async fn slots(&self) -> Result<Slots> {
+        let (attributes, sets_names_apart) = {
+            let wanted = self.wanted();
+            let named = wanted.of_slots_by_jobs.values().flatten().chain(&wanted.of_slots_by_themselves);
+            let named: std::collections::BTreeSet<_> = named.map(String::as_str).collect();
+            (named.iter().copied().chain([ATTRIBUTES]).collect::<Vec<_>>().join(","), named.contains("name"))
+        };
+        let broker = quote(&self.identity.broker);
+        let constraint =
+            format!("UpdraftBroker =?= {broker} ? (PartitionableSlot =?= true || ({GUEST})) : ({FREE_ROOM})");
+        let ads = self.tools.query("condor_status", &[], &constraint, &attributes).await?;
+
+        let mut slots = Slots::default();
+        let mut guests = Vec::new();
+        for ad in &ads {
+            let Some(name) = ad.text("Name") else { continue };
+            let (free, partitionable) = (ad.resources(""), ad.is_true("PartitionableSlot"));
+            match Worker::name_in(&name).filter(|_| ad.expression("UpdraftBroker") == Some(&broker)) {
+                Some(worker) if partitionable => {
+                    let jobs = ad.count("NumDynamicSlots").unwrap_or(0);
+                    let (ready, draining) = (ad.is_true("UpdraftReady"), ad.is_true("Draining"));
+                    slots.workers.insert(worker, WorkerSlot { free, jobs, guests: 0, ready, draining });
+                }
+                Some(worker) => guests.push(worker),
+                None => drop(
+                    slots.machines.insert(name, MachineSlot { kind: kind(ad, sets_names_apart), free, partitionable }),
+                ),
+            }
+        }
+        for worker in guests {
+            slots.workers.entry(worker).and_modify(|slot| slot.guests += 1);
+        }
+        Ok(slots)
+    }
+
+    /// All of one slot's ad, if it is still there.
+    pub(super) async fn slot(&self, name: &str) -> Result<Option<Ad>> {
+        Ok(self.tools.query("condor_status", &[], &format!("Name == {}", quote(name)), "").await?.pop())
+    }
+
+    /// A worker's usable size, and the ad that stands for new workers like it.
+    pub async fn learn(&self, worker: &WorkerName) -> Result<(Resources, AdText)> {
+        let ad =
+            self.slot(&slot_name(worker)).await?.with_context(|| format!("the collector has no ad of {worker}"))?;
+        let mut template = ad.clone();
+        // Those about its running jobs name their owners, and are of no use in a match.
+        ad.entries().filter(|(name, _)| name.starts_with("child")).for_each(|(name, _)| template.remove(name));
+        Ok((ad.resources("TotalSlot"), template.to_string().into()))
+    }
+
+    pub async fn remove_ads(&self, workers: &[WorkerName]) -> Result<()> {
+        let queries = |kind: &str, attribute: &str| -> String {
+            let query = |worker| {
+                let machine = quote(&Worker::machine(worker));
+                // Slots are found by an expression; the daemons' ads only by their name.
+                let selector = if attribute == "Name" {
+                    format!("Name = {machine}")
+                } else {
+                    format!("Requirements = Machine == {machine}")
+                };
+                format!("MyType = \"Query\"\nTargetType = \"{kind}\"\n{selector}\n\n")
+            };
+            workers.iter().map(query).collect()
+        };
+        let startd = queries("Machine", "Machine") + &queries("StartD", "Name");
+        for (command, queries) in
+            [("INVALIDATE_STARTD_ADS", startd), ("INVALIDATE_MASTER_ADS", queries("DaemonMaster", "Name"))]
+        {
+            self.tools.run_with_input("condor_advertise", &["-tcp", "-multiple", command, "-"], &queries).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Tools take a name with an `@` as it is, and would look a bare one up in the DNS.
+pub fn slot_name(worker: &WorkerName) -> String {
+    format!("slot1@{}", Worker::machine(worker))
+}
+
+fn kind(ad: &Ad, sets_names_apart: bool) -> KindId {
+    let is_passing = |name: &str| PASSING.contains(&name) || PASSING_PARTS.iter().any(|part| name.contains(part));
+    let lasting = ad.entries().filter(|&(name, _)| !is_passing(name) && (sets_names_apart || name != "name"));
+    KindId(fingerprint(lasting.flat_map(|(name, value)| [name, value])))
+}

@@ -1,0 +1,164 @@
+//! An OpenStack project as a site.
+
+mod api;
+mod catalog;
+mod credentials;
+mod servers;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use self::api::{Api, Request};
+use super::{
+    Cloud,
+    redact::{CONSOLE_LINES, console_tail},
+};
+use crate::{
+    model::*,
+    policy::{OpenStackSite, Recipe, ServerSpec},
+};
+
+/// A busy Nova can take minutes to answer, and giving up sooner only loses the reply.
+const CREATE_DEADLINE: Duration = minutes(5);
+/// A console is not worth holding a delete up for.
+const CONSOLE_DEADLINE: Duration = seconds(15);
+
+pub struct OpenStack {
+    name: SiteName,
+    site: OpenStackSite,
+    images: BTreeSet<String>,
+    tag: String,
+    api: Api,
+    known: Mutex<catalog::Known>,
+    /// Servers that the cloud would keep for days after a plain delete.
+    soft_deleted: Mutex<BTreeSet<ServerId>>,
+}
+
+impl OpenStack {
+    pub fn new(
+        name: &SiteName,
+        site: &OpenStackSite,
+        mut images: BTreeSet<String>,
+        broker: &BrokerName,
+    ) -> anyhow::Result<Self> {
+        images.insert(site.server.image.clone());
+        Ok(Self {
+            name: name.clone(),
+            site: site.clone(),
+            images,
+            tag: servers::tag(broker),
+            api: Api::new(credentials::load(site)?),
+            known: Mutex::default(),
+            soft_deleted: Mutex::default(),
+        })
+    }
+
+    /// Pages until one brings nothing new: Nova can cut a page short and leave out its next link.
+    async fn list(&self) -> Result<BTreeMap<ServerId, Value>, SiteError> {
+        let (mut servers, mut marker) = (BTreeMap::new(), None::<ServerId>);
+        loop {
+            let query: Vec<_> =
+                [("tags", &*self.tag)].into_iter().chain(marker.as_deref().map(|id| ("marker", id))).collect();
+            let request = Request { query: &query, ..Request::nova(Method::GET, &["servers", "detail"]) };
+            let Value::Array(page) =
+                self.api.send(&request).await?.success()?.body.get_mut("servers").map(Value::take).unwrap_or_default()
+            else {
+                return Err(SiteError::unknown("Nova's reply holds no list of servers"));
+            };
+            let before = servers.len();
+            for server in page {
+                marker = server["id"].as_str().map(Into::into);
+                servers.extend(marker.clone().map(|id| (id, server)));
+            }
+            if servers.len() == before {
+                return Ok(servers);
+            }
+        }
+    }
+
+    async fn quota(&self) -> Result<Quota, SiteError> {
+        let limits = self.api.send(&Request::nova(Method::GET, &["limits"])).await?.success()?;
+        servers::quota(&limits.body).ok_or_else(|| SiteError::unknown("Nova's reply holds no limits"))
+    }
+}
+
+fn spec(recipe: &Recipe) -> Result<&ServerSpec, SiteError> {
+    recipe.server.as_ref().ok_or_else(|| SiteError::refused("the recipe is not for a cloud"))
+}
+
+#[async_trait]
+impl Cloud for OpenStack {
+    async fn catalog(&self) -> Result<Catalog, SiteError> {
+        self.read_catalog().await
+    }
+
+    async fn verify(&self, recipe: &Recipe) -> Result<(), SiteError> {
+        for flavor in self.site.flavors.keys() {
+            self.ids(flavor, spec(recipe)?).await?;
+        }
+        self.verify_extras(spec(recipe)?).await
+    }
+
+    async fn read(&self, known: &[ServerId], with_quota: bool) -> Result<SiteReading, SiteError> {
+        let mut reading =
+            SiteReading { quota: if with_quota { Some(self.quota().await?) } else { None }, ..SiteReading::default() };
+        let mut listed = self.list().await?;
+        // A cell that is down makes its servers vanish from a list, but not from their own URL.
+        for id in known {
+            if !listed.contains_key(id) {
+                match self.api.send(&Request::nova(Method::GET, &["servers", id])).await? {
+                    response if response.is_missing() => reading.gone.push(id.clone()),
+                    response => drop(listed.insert(id.clone(), response.success()?.body["server"].clone())),
+                }
+            }
+        }
+        *self.soft_deleted.lock().await =
+            listed.iter().filter(|(_, json)| json["status"] == "SOFT_DELETED").map(|(id, _)| id.clone()).collect();
+        for mut server in listed.values().filter_map(|json| servers::server(json, &self.tag)) {
+            // Two sites may share a project.
+            server.mark.take_if(|mark| mark.offer.site != self.name);
+            reading.servers.push(server);
+        }
+        Ok(reading)
+    }
+
+    async fn create(&self, worker: &Worker, recipe: &Recipe, boot: BootData) -> Result<Created, SiteError> {
+        let BootData::Script(script) = boot else { return Err(SiteError::refused("a VM needs a boot script")) };
+        let spec = spec(recipe)?;
+        let body = servers::create_body(worker, spec, &self.ids(&worker.offer.flavor, spec).await?, &self.tag, &script);
+        let mut request =
+            Request { body: Some(&body), deadline: CREATE_DEADLINE, ..Request::nova(Method::POST, &["servers"]) };
+        if spec.volume_type.is_some() {
+            request.microversion = "2.67";
+        }
+        let response = self.api.send(&request).await?.success()?;
+        let id = response.body["server"]["id"]
+            .as_str()
+            .ok_or_else(|| SiteError::unknown("Nova's reply holds no server id"))?;
+        Ok(Created { server: id.into(), request_id: response.request_id })
+    }
+
+    async fn delete(&self, server: &ServerId) -> Result<(), SiteError> {
+        let (path, force) = (["servers", server, "action"], json!({ "forceDelete": null }));
+        let request = match self.soft_deleted.lock().await.contains(server) {
+            true => Request { body: Some(&force), ..Request::nova(Method::POST, &path) },
+            false => Request::nova(Method::DELETE, &path[..2]),
+        };
+        let response = self.api.send(&request).await?;
+        if response.is_missing() { Ok(()) } else { response.success().map(drop) }
+    }
+
+    async fn console(&self, server: &ServerId) -> Result<String, SiteError> {
+        let (path, body) =
+            (["servers", server, "action"], json!({ "os-getConsoleOutput": { "length": CONSOLE_LINES } }));
+        let request = Request { body: Some(&body), deadline: CONSOLE_DEADLINE, ..Request::nova(Method::POST, &path) };
+        Ok(console_tail(self.api.send(&request).await?.success()?.body["output"].as_str().unwrap_or_default()))
+    }
+}

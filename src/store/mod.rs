@@ -1,0 +1,107 @@
+//! What must outlast the process: each worker from its intent on, what was learnt from workers,
+//! and why workers failed. Demand and readings are not stored, as they can be read again.
+
+use std::{fs::File, path::Path};
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde_json::to_string as json;
+use sqlx::{AnyPool, any::AnyPoolOptions, query, query_as, query_scalar};
+
+use crate::model::*;
+
+const KEEP_FAILURES_MS: i64 = 90 * 86_400_000;
+
+pub struct Store(AnyPool);
+
+/// Held for as long as a broker runs on a database. Two would each boot for the same jobs.
+pub struct Lock(#[expect(dead_code, reason = "the lock lasts while the file is open")] File);
+
+impl Lock {
+    pub fn take(database: &Path) -> Result<Self> {
+        let path = database.with_added_extension("lock");
+        let file = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        file.try_lock().map_err(|_| anyhow!("another updraft is already running on {}", database.display()))?;
+        Ok(Self(file))
+    }
+}
+
+impl Store {
+    pub async fn open(path: &Path) -> Result<Self> {
+        let open = async {
+            let store = Self::connect(path, "rwc").await?;
+            query("PRAGMA journal_mode = WAL").execute(&store.0).await?;
+            sqlx::migrate!("src/store/migrations").run(&store.0).await?;
+            anyhow::Ok(store)
+        };
+        open.await.with_context(|| format!("cannot open the database {}", path.display()))
+    }
+
+    /// For a dry run, which creates nothing.
+    pub async fn open_read_only(path: &Path) -> Result<Self> {
+        Self::connect(path, "ro").await
+    }
+
+    async fn connect(path: &Path, mode: &str) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let file = reqwest::Url::from_file_path(path).map_err(|()| anyhow!("the path is not absolute"))?;
+        Ok(Self(
+            AnyPoolOptions::new().max_connections(1).connect(&format!("sqlite://{}?mode={mode}", file.path())).await?,
+        ))
+    }
+
+    pub async fn load(&self) -> Result<Stored> {
+        let workers = query_scalar("SELECT record FROM workers ORDER BY name").fetch_all(&self.0).await?;
+        let latest =
+            query_scalar("SELECT record FROM failures ORDER BY failed_at DESC LIMIT $1").bind(Failure::RECENT as i64);
+        let mut failures = parse_all(latest.fetch_all(&self.0).await?)?;
+        failures.reverse();
+        Ok(Stored { workers: parse_all(workers)?, templates: self.templates().await?, failures })
+    }
+
+    pub async fn templates(&self) -> Result<Templates> {
+        let rows: Vec<(String, String, String, String)> =
+            query_as("SELECT group_name, site, flavor, record FROM templates").fetch_all(&self.0).await?;
+        let entry = |(group, site, flavor, record): (String, String, String, String)| {
+            Ok((
+                OfferKey { group: group.into(), site: site.into(), flavor: flavor.into() },
+                serde_json::from_str(&record)?,
+            ))
+        };
+        rows.into_iter().map(entry).collect()
+    }
+
+    /// All or nothing, and on disk when it returns.
+    pub async fn write(&self, writes: &[Write]) -> Result<()> {
+        let mut transaction = self.0.begin().await?;
+        for write in writes {
+            let statement = match write {
+                Write::Worker(worker) => query("INSERT INTO workers VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2")
+                    .bind(&*worker.name)
+                    .bind(json(worker)?),
+                Write::Forget(name) => query("DELETE FROM workers WHERE name = $1").bind(&**name),
+                Write::Template(key, template) => query(
+                    "INSERT INTO templates VALUES ($1, $2, $3, $4) ON CONFLICT (group_name, site, flavor) DO UPDATE SET record = $4",
+                )
+                .bind(&*key.group)
+                .bind(&*key.site)
+                .bind(&*key.flavor)
+                .bind(json(template)?),
+                Write::Failure(failure) => {
+                    let prune = query("DELETE FROM failures WHERE failed_at < $1").bind(failure.at.0 - KEEP_FAILURES_MS);
+                    prune.execute(&mut *transaction).await?;
+                    query("INSERT INTO failures VALUES ($1, $2, $3) ON CONFLICT (worker) DO NOTHING")
+                        .bind(&*failure.worker)
+                        .bind(failure.at.0)
+                        .bind(json(failure)?)
+                }
+            };
+            statement.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+fn parse_all<T: DeserializeOwned>(records: Vec<String>) -> Result<Vec<T>> {
+    records.iter().map(|record| serde_json::from_str(record).context("the database holds a damaged record")).collect()
+}

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Sourced by the scripts that use the lab: where its installs are kept, and how to get them.
+#
+#   UPDRAFT_CACHE   installs, kept between runs; every user must be able to read it
+
+lab=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+cache=${UPDRAFT_CACHE:-/var/tmp/updraft-cache-$EUID}
+
+die() { echo "$*" >&2; exit 1; }
+
+free_port() { # how many in a row; below the range that the kernel hands out
+    local first port
+    while first=$((20000 + RANDOM % 5000)); do
+        for ((port = first; port < first + $1; port++)); do
+            if (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; then continue 2; fi
+        done
+        echo $first
+        return
+    done
+}
+
+open_cache() {
+    (umask 022 && mkdir -p "$cache")
+    [[ -O $cache && ! -L $cache ]] || die "$cache belongs to another user: set UPDRAFT_CACHE"
+}
+
+unpack_condor() { # Debian suite; exports CONDOR_PREFIX
+    open_cache
+    export CONDOR_PREFIX=$cache/htcondor-$1
+    CONDOR_SUITE=$1 flock "$cache/htcondor.lock" "$lab/condor.sh" install >&2
+}
+
+# The cloud's install and its state share a directory, so one run has it at a time.
+start_cloud() { # exports OS_CLIENT_CONFIG_FILE, OS_CLOUD and LAB_CLOUD_DIR
+    ((EUID == 0)) || die "the lab's OpenStack needs root, as its guests run in namespaces"
+    open_cache
+    exec {cloud_lock}>"$cache/cloud.lock"
+    flock -n $cloud_lock || { echo "waiting for another run to finish with the lab's cloud" >&2 && flock $cloud_lock; }
+    OPENSTACK_PORT=$(free_port 5)
+    export OPENSTACK_PORT LAB_CLOUD_DIR=$cache/cloud LAB_GUEST_PATH=$CONDOR_PREFIX/bin:$CONDOR_PREFIX/sbin
+    cloud install >&2
+    cloud up >&2
+    eval "$(cloud env)"
+}
+
+cloud() { LAB_DIR=$LAB_CLOUD_DIR "$lab/openstack.sh" "$@" {cloud_lock}>&-; }
+
+stop_cloud() { [[ -z ${cloud_lock:-} || -z ${LAB_CLOUD_DIR:-} ]] || cloud down; }

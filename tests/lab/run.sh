@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Runs a command beside a fresh OpenStack, with HTCondor on PATH: run.sh SUITE COMMAND...
+# SUITE is the Debian suite to take HTCondor from: trixie has 23.9 and sid has 25.
+set -euo pipefail
+# shellcheck source=tests/lab/common.sh
+source "$(dirname "$0")/common.sh"
+
+trap stop_cloud EXIT
+unpack_condor "$1"
+start_cloud
+PATH=$CONDOR_PREFIX/bin:$CONDOR_PREFIX/sbin:$PATH "${@:2}" {cloud_lock}>&-
