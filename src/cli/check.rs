@@ -175,12 +175,13 @@ async fn check_pool(pool: &Pool, report: &mut Report) {
         return;
     };
     report.pass("collector: the hook", pool.admits_workers().await);
-    for (right, purpose) in [
-        ("ADMINISTRATOR", "drain workers"),
-        ("ADVERTISE_STARTD", "remove slots' ads"),
-        ("ADVERTISE_MASTER", "remove masters' ads"),
+    for (daemon, right, purpose) in [
+        ("collector", "ADMINISTRATOR", "drain workers"),
+        ("collector", "ADVERTISE_STARTD", "remove slots' ads"),
+        ("collector", "ADVERTISE_MASTER", "remove masters' ads"),
+        ("negotiator", "ADMINISTRATOR", "start a cycle"),
     ] {
-        report.pass(format_args!("collector: right to {purpose} ({right})"), pool.has_collector_right(right).await);
+        report.pass(format_args!("{daemon}: right to {purpose} ({right})"), pool.has_right(daemon, right).await);
     }
     report.add("negotiator", pool.negotiator().await, |negotiator| {
         negotiator.cycle.map(|cycle| format!("a cycle every {}", roughly(cycle))).unwrap_or_default()

@@ -145,11 +145,13 @@ impl Trial<'_> {
         let (usable, ad) = report.add("join the pool", joined, |(usable, _)| format!("after {took}, with {usable}"))?;
         report.pass(
             "remember what it advertises",
-            store.write(&[Write::Template(offer, Template { recipe, size, usable, ad })]).await,
+            store
+                .write(&[Write::Template(offer, Template { recipe, size, usable, ad, learnt: self.clock.now() })])
+                .await,
         );
 
         let completed = async {
-            executor.pool.reschedule(&[]).await?;
+            executor.pool.reschedule().await?;
             wait_for(JOB_DEADLINE, async || Ok(job.has_completed()?.then_some(()))).await
         };
         report.pass(format_args!("run job {}", job.id), completed.await)?;

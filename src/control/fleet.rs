@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{Action, Broker, Call, Effects, Note, Reading, poll::Poll, room::FreeRoom};
-use crate::model::*;
+use crate::{model::*, plan::RequestId};
 
 #[derive(Debug)]
 pub struct Fleet {
@@ -23,6 +23,7 @@ pub struct Tracked {
     pub record: Worker,
     /// Whether this process saw it from its intent on, so that its boot time can be measured.
     pub is_timed: bool,
+    pub booted_for: Vec<(RequestId, u64)>,
     pub server_state: Option<ServerState>,
     pub fault: Option<String>,
     pub slot: Option<WorkerSlot>,
@@ -48,6 +49,7 @@ impl Tracked {
             last_ready: now,
             record,
             is_timed: false,
+            booted_for: Vec::new(),
             server_state: None,
             fault: None,
             slot: None,

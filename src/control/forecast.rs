@@ -1,6 +1,9 @@
 //! What a new worker of each offer will be: guessed from its flavor, then learnt from real ads.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Action, Broker, Reading, poll::Poll};
 use crate::{
@@ -10,12 +13,13 @@ use crate::{
 
 /// Site attributes can change under a running worker.
 const RELEARN_AFTER: Duration = minutes(10);
+/// One worker that came up without its GPUs must not rule its flavor out for good.
+const TRUST_SIZE_FOR: Duration = minutes(24 * 60);
 
 #[derive(Debug, Default)]
 pub struct Forecasts {
     pub offers: BTreeMap<OfferKey, Forecast>,
     pub templates: Templates,
-    learnt_at: BTreeMap<OfferKey, Timestamp>,
     learn_poll: Poll,
     store_poll: Poll,
 }
@@ -36,41 +40,40 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    fn new(key: &OfferKey, recipe: RecipeId, size: Resources, is_exact: bool, templates: &Templates) -> Self {
+    fn new(
+        key: &OfferKey,
+        recipe: RecipeId,
+        size: Resources,
+        is_exact: bool,
+        templates: &Templates,
+        now: Timestamp,
+    ) -> Self {
         // Groups with the same recipe have the same workers. A group's older ones are the next best.
         let related = templates.iter().filter(|(other, template)| {
             other.site == key.site && (other.group == key.group || template.recipe == recipe)
         });
-        let closest = related.max_by_key(|(other, template)| {
-            (template.recipe == recipe, other.flavor == key.flavor, other.group == key.group)
-        });
+        let closest = related
+            .max_by_key(|(other, template)| (template.recipe == recipe, other.flavor == key.flavor, template.learnt));
         let is_current = closest.is_some_and(|(_, template)| template.recipe == recipe);
         let same_flavor = closest.filter(|(other, template)| other.flavor == key.flavor && template.size == size);
         // The kernel keeps some memory, and the image takes some disk.
         let guess =
             if is_exact { size } else { Resources { memory: size.memory / 16 * 15, disk: size.disk / 4 * 3, ..size } };
         let room = same_flavor.map_or(guess, |(_, template)| template.usable);
-        let is_measured = is_current && same_flavor.is_some();
+        let is_measured = is_current && same_flavor.is_some_and(|(_, template)| now - template.learnt < TRUST_SIZE_FOR);
         let best_case = if is_measured { room } else { room.combine(size, u64::max) };
 
         let seen = closest.map(|(_, template)| template.ad.clone());
         let sizes = format!("{best_case:?}");
-        let kind = KindId(fingerprint::<&str>([
-            &*key.group,
-            &key.site,
-            &key.flavor,
-            &recipe,
-            &*sizes,
-            seen.as_deref().unwrap_or(""),
-        ]));
+        let parts = [&*key.group, &key.site, &key.flavor, &recipe, &sizes, seen.as_deref().unwrap_or("")];
         Self {
+            kind: KindId(fingerprint(parts)),
             slot: SlotKind::Worker { offer: key.clone(), recipe: recipe.clone(), size: best_case, seen },
             unmeasured: (best_case != room).then_some(best_case),
-            is_seen: is_measured || (is_current && size.gpus == 0),
+            is_seen: is_current && (size.gpus == 0 || same_flavor.is_some()),
             recipe,
             size,
             room,
-            kind,
             is_exact,
         }
     }
@@ -90,55 +93,71 @@ impl Forecasts {
         self.offers.range(first..).take_while(move |(key, _)| key.group == *group).map(|(_, forecast)| forecast)
     }
 
-    pub fn set_catalog(&mut self, policy: &Policy, identity: &Identity, site: &SiteName, catalog: &Catalog) {
-        let (before, others) = std::mem::take(&mut self.offers).into_iter().partition(|(key, _)| key.site == *site);
-        let mut before: BTreeMap<_, Forecast> = before;
-        self.offers = others;
+    pub fn set_catalog(
+        &mut self,
+        policy: &Policy,
+        identity: &Identity,
+        site: &SiteName,
+        catalog: &Catalog,
+        now: Timestamp,
+    ) {
+        self.offers.retain(|key, _| key.site != *site);
         for (group, _) in policy.resource_groups() {
             let recipe = Recipe::new(policy, identity, site, group);
             let id = recipe.id(catalog);
             for (flavor, &size) in &catalog.flavors {
                 let key = OfferKey { group: group.clone(), site: site.clone(), flavor: flavor.clone() };
-                let forecast =
-                    before.remove(&key).filter(|old| old.recipe == id && old.size == size).unwrap_or_else(|| {
-                        self.learnt_at.remove(&key);
-                        Forecast::new(&key, id.clone(), size, recipe.server.is_none(), &self.templates)
-                    });
+                let forecast = Forecast::new(&key, id.clone(), size, recipe.server.is_none(), &self.templates, now);
                 self.offers.insert(key, forecast);
             }
         }
     }
 
-    fn learn(&mut self, learnt: OfferKey, template: Template) {
+    /// How old the offer's own template is, if it has one of this recipe.
+    fn template_age(&self, offer: &OfferKey, recipe: &RecipeId, now: Timestamp) -> Option<Duration> {
+        self.templates.get(offer).filter(|template| template.recipe == *recipe).map(|template| now - template.learnt)
+    }
+
+    fn learn(&mut self, learnt: OfferKey, template: Template, now: Timestamp) {
         let recipe = template.recipe.clone();
         self.templates.insert(learnt.clone(), template);
         for (key, old) in self.offers.iter_mut().filter(|(key, _)| key.site == learnt.site) {
-            // An offer with a template of its own keeps it, and its verdicts with it.
-            let has_own = self.templates.get(key).is_some_and(|own| own.recipe == old.recipe);
-            if *key == learnt || (!has_own && (key.group == learnt.group || old.recipe == recipe)) {
-                *old = Forecast::new(key, old.recipe.clone(), old.size, old.is_exact, &self.templates);
+            // Each change of a forecast costs new verdicts, so the others change only to gain something.
+            let gains = !old.is_seen || (key.flavor == learnt.flavor && old.unmeasured.is_some());
+            if *key == learnt || (gains && (key.group == learnt.group || old.recipe == recipe)) {
+                *old = Forecast::new(key, old.recipe.clone(), old.size, old.is_exact, &self.templates, now);
             }
         }
     }
 }
 
 impl Broker {
-    pub(super) fn learn_templates(&mut self) {
-        let (forecasts, now) = (&mut self.forecasts, self.now);
-        let teacher = self.fleet.workers.values().find(|worker| {
-            let Worker { offer, recipe, phase, .. } = &worker.record;
+    /// Workers that could stand for their offer, where its template is missing or older than `age`.
+    fn teachers(&self, age: Duration) -> impl Iterator<Item = &Worker> {
+        let can_teach = self.fleet.workers.values().filter(move |worker| {
+            let Worker { offer, recipe, phase, size, .. } = &worker.record;
             *phase == Phase::Ready
                 && worker.slot.as_ref().is_some_and(|slot| slot.ready && !slot.draining)
-                && forecasts.learnt_at.get(offer).is_none_or(|&at| now - at > RELEARN_AFTER)
-                && forecasts.offers.get(offer).is_some_and(|forecast| forecast.recipe == *recipe)
+                && self.forecasts.template_age(offer, recipe, self.now).is_none_or(|known| known > age)
+                && self.forecasts.offers.get(offer).is_some_and(|now| now.recipe == *recipe && now.size == *size)
         });
-        if let Some(worker) = teacher.filter(|_| forecasts.learn_poll.start_after(Duration::ZERO, now)) {
-            self.effects.actions.push(Action::Learn(worker.record.name.clone()));
+        can_teach.map(|worker| &worker.record)
+    }
+
+    pub(super) fn offers_being_learnt(&self) -> BTreeSet<&OfferKey> {
+        let is_failing = self.forecasts.learn_poll.has_tried() && !self.forecasts.learn_poll.is_fresh(self.now);
+        self.teachers(TRUST_SIZE_FOR).filter(|_| !is_failing).map(|worker| &worker.offer).collect()
+    }
+
+    pub(super) fn learn_templates(&mut self) {
+        let teacher =
+            self.teachers(TRUST_SIZE_FOR).chain(self.teachers(RELEARN_AFTER)).next().map(|worker| worker.name.clone());
+        if let Some(name) = teacher.filter(|_| self.forecasts.learn_poll.start_after(Duration::ZERO, self.now)) {
+            self.effects.actions.push(Action::Learn(name));
         }
-        let is_blind = self.waiting.iter().any(|waiting| {
-            matches!(waiting.reason, Reason::Requirements { worker_seen: false } | Reason::TooLarge { .. })
-        });
-        if is_blind && forecasts.store_poll.start_after(seconds(10), now) {
+        let fits_none =
+            |waiting: &Waiting| matches!(waiting.reason, Reason::Requirements { .. } | Reason::TooLarge { .. });
+        if self.waiting.iter().any(fits_none) && self.forecasts.store_poll.start_after(seconds(10), self.now) {
             self.effects.actions.push(Action::ReadTemplates);
         }
     }
@@ -148,10 +167,9 @@ impl Broker {
             self.forecasts.learn_poll.finish("reading a worker's ad", reading, self.now, &mut self.effects.notes);
         let (Some(((usable, ad), _)), Some(worker)) = (reading, self.fleet.workers.get(name)) else { return };
         let Worker { offer, recipe, size, .. } = worker.record.clone();
-        let template = Template { recipe, size, usable, ad };
+        let template = Template { recipe, size, usable, ad, learnt: self.now };
         self.effects.writes.push(Write::Template(offer.clone(), template.clone()));
-        self.forecasts.learnt_at.insert(offer.clone(), self.now);
-        self.forecasts.learn(offer, template);
+        self.forecasts.learn(offer, template, self.now);
     }
 
     pub(super) fn on_templates(&mut self, reading: Reading<Templates>) {
@@ -162,8 +180,8 @@ impl Broker {
         };
         for (key, template) in stored {
             let is_current = forecasts.offers.get(&key).is_some_and(|forecast| forecast.recipe == template.recipe);
-            if is_current && forecasts.templates.get(&key).is_none_or(|known| known.recipe != template.recipe) {
-                forecasts.learn(key, template);
+            if is_current && forecasts.templates.get(&key).is_none_or(|known| known.learnt < template.learnt) {
+                forecasts.learn(key, template, self.now);
             }
         }
     }

@@ -61,7 +61,7 @@ pub enum Action {
         with_quota: bool,
     },
     Call(WorkerName, Call),
-    Reschedule(Vec<ScheddName>),
+    Reschedule,
     RemoveAds(Vec<WorkerName>),
 }
 
@@ -77,7 +77,7 @@ pub enum Call {
 
 impl Action {
     pub fn is_reading(&self) -> bool {
-        !matches!(self, Self::Call(..) | Self::Reschedule(_) | Self::RemoveAds(_))
+        !matches!(self, Self::Call(..) | Self::Reschedule | Self::RemoveAds(_))
     }
 }
 

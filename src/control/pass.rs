@@ -63,9 +63,10 @@ impl Broker {
         };
         self.effects.writes.push(Write::Worker(worker.clone()));
         self.effects.notes.push(Note::Booting(worker.clone(), purpose));
-        self.fleet
-            .workers
-            .insert(worker.name.clone(), Tracked { is_timed: true, ..Tracked::new(worker.clone(), self.now) });
+        self.fleet.workers.insert(
+            worker.name.clone(),
+            Tracked { is_timed: true, booted_for: boot.jobs, ..Tracked::new(worker.clone(), self.now) },
+        );
 
         let first_call_for = 2 * self.pool.cycle() + seconds(10);
         self.call(

@@ -90,12 +90,9 @@ impl Broker {
     /// Otherwise a new worker waits for the next cycle, by default up to a minute.
     pub(super) fn reschedule(&mut self) {
         let pool = &mut self.pool;
-        let waiting = pool.schedds.iter().filter(|(_, schedd)| !schedd.queue.classes.is_empty());
-        let names: Vec<_> = waiting.map(|(name, _)| name.clone()).collect();
-        pool.wants_reschedule &= !names.is_empty();
         if pool.wants_reschedule && pool.reschedule_poll.start_after(seconds(1), self.now) {
             pool.wants_reschedule = false;
-            self.effects.actions.push(Action::Reschedule(names));
+            self.effects.actions.push(Action::Reschedule);
         }
     }
 

@@ -53,7 +53,15 @@ impl Broker {
         let obstacle = |waiting: &Waiting| (waiting.group.clone(), label(&waiting.reason));
         let mut logged: BTreeSet<_> = self.waiting.iter().map(obstacle).collect();
         let is_routine = |reason: &Reason| {
-            matches!(reason, Reason::FreeRoom | Reason::Booting | Reason::Evaluating | Reason::Paced { .. })
+            matches!(
+                reason,
+                Reason::FreeRoom
+                    | Reason::Booting
+                    | Reason::Evaluating
+                    | Reason::Paced { .. }
+                    | Reason::NoSite
+                    | Reason::StaleReading { .. }
+            )
         };
         let news = waiting.iter().filter(|waiting| !is_routine(&waiting.reason) && logged.insert(obstacle(waiting)));
         self.effects.notes.extend(news.cloned().map(Note::Waiting));

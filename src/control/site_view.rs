@@ -83,7 +83,7 @@ impl Broker {
             for (image, id) in site.catalog.take().unwrap_or_default().images {
                 catalog.images.entry(image).or_insert(id);
             }
-            self.forecasts.set_catalog(&self.policy, &self.identity, name, &catalog);
+            self.forecasts.set_catalog(&self.policy, &self.identity, name, &catalog, self.now);
             site.catalog = Some(catalog);
         }
     }

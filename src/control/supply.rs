@@ -98,7 +98,14 @@ impl Broker {
                 kind,
                 free,
                 slots: u64::MAX,
-                worker: Some(RoomWorker { name, offer, charge, total, activity }),
+                worker: Some(RoomWorker {
+                    name,
+                    offer,
+                    charge,
+                    total,
+                    activity,
+                    booted_for: worker.booted_for.clone(),
+                }),
             })
         });
         machines.chain(workers).collect()
@@ -164,12 +171,15 @@ impl Broker {
             let id = RequestId::Canary(group.clone(), site.clone());
             snapshot.requests.push(Request::for_workers(id, group.clone(), u64::from(!recipe.has_canary)));
         }
+        let being_learnt = self.offers_being_learnt();
         for (key, forecast) in &self.forecasts.offers {
             let latest = newest.get(key).copied();
             let mut gates = site_gates[&key.site].clone();
             gates
                 .extend(self.brakes.on_offer(key).map(|back_off| add_gate(back_off.gate(&key.site, latest, self.now))));
             gates.extend(canary_gates.get(&(&key.group, &key.site)));
+            // Its first worker may show that another would be of no use.
+            gates.extend(being_learnt.contains(key).then(|| add_gate(Gate { boots: 0, reason: Reason::Evaluating })));
             snapshot.offers.entry(key.group.clone()).or_default().push(Offer {
                 key: key.clone(),
                 kind: forecast.kind,

@@ -42,7 +42,7 @@ impl Executor {
                 Event::Site(site.clone(), self.clouds[&site].read(&known, with_quota).await)
             }
             Action::Call(worker, call) => Event::Called(worker.clone(), self.call(&worker, call).await),
-            Action::Reschedule(schedds) => Event::Rescheduled(reading(pool.reschedule(&schedds).await)),
+            Action::Reschedule => Event::Rescheduled(reading(pool.reschedule().await)),
             Action::RemoveAds(workers) => Event::AdsRemoved(reading(pool.remove_ads(&workers).await)),
         }
     }

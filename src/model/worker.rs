@@ -208,6 +208,7 @@ pub struct Template {
     pub size: Resources,
     pub usable: Resources,
     pub ad: AdText,
+    pub learnt: Timestamp,
 }
 
 pub type Templates = BTreeMap<OfferKey, Template>;

@@ -8,7 +8,7 @@ use crate::{
     policy::Policy,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq)]
 enum Tier {
     Free,
     Revocable,
@@ -23,33 +23,36 @@ fn tier(room: &Room) -> Tier {
     }
 }
 
+/// The rooms that have space, by their worker's group. Machines have none.
+type Open<'r> = BTreeMap<Option<GroupName>, Vec<&'r mut Room>>;
+
 pub fn place_on_rooms(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) {
     let Snapshot { requests, rooms, .. } = snapshot;
     // The fullest first, as the negotiator does by default. That also lets other workers empty.
     rooms.sort_by_key(|room| (room.free.cpus, room.free.memory));
-    let mut open: BTreeMap<(Tier, Option<GroupName>), Vec<&mut Room>> = BTreeMap::new();
-    for room in rooms.iter_mut().filter(|room| has_space(room)) {
-        let owner = room.worker.as_ref().map(|worker| worker.offer.group.clone());
-        open.entry((tier(room), owner)).or_default().push(room);
-    }
-    let mut place = |request: &mut Request<'_>, tier, owner: Option<&GroupName>, as_guest| {
-        if let Some(rooms) = open.get_mut(&(tier, owner.cloned())).filter(|_| request.is_for_jobs()) {
-            place(request, rooms, as_guest, plan);
-        }
-    };
+    let indices: BTreeMap<_, _> =
+        requests.iter().enumerate().map(|(index, request)| (request.id.clone(), index)).collect();
 
-    for request in requests.iter_mut() {
-        place(request, Tier::Free, None, false);
-        place(request, Tier::Free, Some(policy.groups[&request.group].home()), false);
-    }
-    for request in requests.iter_mut() {
-        for host in &policy.groups[&request.group].runs_on[1..] {
-            place(request, Tier::Free, Some(host), true);
+    for current in [Tier::Free, Tier::Arriving, Tier::Revocable] {
+        let mut open = Open::new();
+        for room in rooms.iter_mut().filter(|room| tier(room) == current && has_space(room)) {
+            let booted_for = room.worker.as_mut().map(|worker| std::mem::take(&mut worker.booted_for));
+            for (request, count) in booted_for.into_iter().flatten() {
+                indices
+                    .get(&request)
+                    .into_iter()
+                    .for_each(|&index| place(&mut requests[index], count, room, false, plan));
+            }
+            open.entry(room.worker.as_ref().map(|worker| worker.offer.group.clone())).or_default().push(room);
         }
-    }
-    for tier in [Tier::Arriving, Tier::Revocable] {
-        for request in requests.iter_mut() {
-            place(request, tier, Some(policy.groups[&request.group].home()), false);
+        for request in requests.iter_mut().filter(|request| request.is_for_jobs()) {
+            spread(request, &mut open, None, false, plan);
+            spread(request, &mut open, Some(policy.groups[&request.group].home()), false, plan);
+        }
+        for request in requests.iter_mut().filter(|request| request.is_for_jobs() && current == Tier::Free) {
+            for host in &policy.groups[&request.group].runs_on[1..] {
+                spread(request, &mut open, Some(host), true, plan);
+            }
         }
     }
 }
@@ -58,27 +61,32 @@ fn has_space(room: &Room) -> bool {
     room.slots > 0 && room.free.cpus > 0 && room.free.memory > 0
 }
 
-fn place(request: &mut Request<'_>, rooms: &mut Vec<&mut Room>, as_guest: bool, plan: &mut Plan) {
+fn spread(request: &mut Request<'_>, open: &mut Open<'_>, owner: Option<&GroupName>, as_guest: bool, plan: &mut Plan) {
+    let Some(rooms) = open.get_mut(&owner.cloned()) else { return };
     let mut filled_one = false;
     for room in rooms.iter_mut() {
         if request.count == 0 {
             break;
         }
-        let activity = room.worker.as_ref().map(|worker| worker.activity);
-        let is_going = as_guest && matches!(activity, Some(Activity::Spare { overdue: true, .. }));
-        if is_going || !request.shape.fits_in(room.free) || !request.accepts(room.kind) {
-            continue;
-        }
-        let count = pack::take(&mut room.free, request.shape, request.count.min(room.slots));
-        room.slots -= count;
+        place(request, u64::MAX, room, as_guest, plan);
         filled_one |= !has_space(room);
-        plan.settle(request, count, if tier(room) == Tier::Arriving { Reason::Booting } else { Reason::FreeRoom });
-        if let Some(worker) = room.worker.as_ref().filter(|_| !as_guest) {
-            plan.wanted.insert(worker.name.clone());
-        }
     }
     if filled_one {
         rooms.retain(|room| has_space(room));
+    }
+}
+
+fn place(request: &mut Request<'_>, most: u64, room: &mut Room, as_guest: bool, plan: &mut Plan) {
+    let activity = room.worker.as_ref().map(|worker| worker.activity);
+    let is_going = as_guest && matches!(activity, Some(Activity::Spare { overdue: true, .. }));
+    if is_going || !request.shape.fits_in(room.free) || !request.accepts(room.kind) {
+        return;
+    }
+    let count = pack::take(&mut room.free, request.shape, most.min(request.count).min(room.slots));
+    room.slots -= count;
+    plan.settle(request, count, if tier(room) == Tier::Arriving { Reason::Booting } else { Reason::FreeRoom });
+    if let Some(worker) = room.worker.as_ref().filter(|_| count > 0 && !as_guest) {
+        plan.wanted.insert(worker.name.clone());
     }
 }
 

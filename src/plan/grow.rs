@@ -125,7 +125,8 @@ impl<'a> Pass<'_, 'a> {
 
         let shapes = load.jobs.iter().map(|&(index, _)| queue[index].shape);
         let first_call = shapes.max_by_key(|&shape| pack::weight(shape)).unwrap_or_default();
-        self.plan.boots.push(Boot { offer: offer.key.clone(), request: id, first_call });
+        let jobs = load.jobs.iter().map(|&(index, count)| (queue[index].id.clone(), count)).collect();
+        self.plan.boots.push(Boot { offer: offer.key.clone(), request: id, first_call, jobs });
         let for_workers = (0..queue.len())
             .filter(|&index| !queue[index].is_for_jobs() && queue[index].may_boot(offer))
             .map(|index| (index, queue[index].count.min(1)));
@@ -151,6 +152,7 @@ impl<'a> Pass<'_, 'a> {
             offer: offer.key.clone(),
             charge: offer.charge,
             binds_site: !matches!(shortage.scope, Scope::Group(_)),
+            turn: self.turn_of(&offer.key.group),
             expires: self.now + CLAIM_LIFE,
         });
         let each = if request.is_for_jobs() { pack::take(&mut offer.best_case(), request.shape, u64::MAX) } else { 1 };

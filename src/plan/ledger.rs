@@ -36,6 +36,8 @@ pub struct Claim {
     pub charge: Usage,
     /// A request that its group's own limit stops keeps nothing from other groups.
     pub binds_site: bool,
+    /// When its group had last been served. The claim keeps this place while it lasts.
+    pub turn: u64,
     pub expires: Timestamp,
 }
 
@@ -53,7 +55,7 @@ pub struct Ledger {
     leaving: BTreeMap<Scope, Usage>,
     /// Charges that stay whatever the demand, by group: warm floors.
     pinned: Vec<(OfferKey, Usage)>,
-    /// Earliest first, at most one for each group.
+    /// In the order of their turns, at most one for each group.
     claims: Vec<Claim>,
 }
 
@@ -152,18 +154,14 @@ impl Ledger {
         self.claims
     }
 
-    /// Renews a request's claim in its place, or adds one last if its group has none.
+    /// Renews a request's claim, or adds one if its group has none.
     pub fn claim(&mut self, claim: Claim) {
-        match self.claims.iter().position(|held| held.offer.group == claim.offer.group) {
+        match self.claims.iter_mut().find(|held| held.offer.group == claim.offer.group) {
             None => self.claims.push(claim),
-            Some(place) if self.claims[place].request != claim.request => {}
-            // It earned its place only among those whom it bound.
-            Some(place) if claim.binds_site && !self.claims[place].binds_site => {
-                self.claims.remove(place);
-                self.claims.push(claim);
-            }
-            Some(place) => self.claims[place] = claim,
+            Some(held) if held.request == claim.request => *held = Claim { turn: held.turn, ..claim },
+            Some(_) => {}
         }
+        self.claims.sort_by_key(|claim| claim.turn);
     }
 
     pub fn drop_claim(&mut self, request: &RequestId) {

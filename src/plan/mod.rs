@@ -40,6 +40,7 @@ pub struct Boot {
     pub request: RequestId,
     /// The size of the largest job that the worker is booted for.
     pub first_call: Resources,
+    pub jobs: Vec<(RequestId, u64)>,
 }
 
 pub fn plan(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {

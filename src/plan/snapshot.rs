@@ -81,6 +81,8 @@ pub struct RoomWorker {
     /// Its room when empty.
     pub total: Resources,
     pub activity: Activity,
+    /// The jobs that it was booted for. Packing them anew could leave some over, and boot again.
+    pub booted_for: Vec<(RequestId, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

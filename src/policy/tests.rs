@@ -1,1 +1,134 @@
+use proptest::prelude::*;
 
+use super::*;
+use crate::model::minutes;
+
+const SMALLEST: &str =
+    "[site.main]\nkind = \"openstack\"\nimage = \"alma9\"\nflavors = [\"c4\"]\n\n[group.juno]\nmembers = [\"alice\"]\n";
+
+fn parse(text: &str) -> Result<Policy, ConfigError> {
+    Policy::parse(text, Path::new("/etc/updraft.toml"))
+}
+
+#[test]
+fn one_site_and_one_group_is_a_complete_file() {
+    let policy = parse(SMALLEST).unwrap();
+    assert_eq!(policy.database, Path::new("/etc/updraft.db"));
+    assert_eq!((policy.groups["juno"].idle_grace, policy.groups["juno"].limit), (IdleGrace::Auto, Usage::UNLIMITED));
+    assert!(matches!(&policy.sites["main"].kind, SiteKind::OpenStack(site) if site.server.close_metadata));
+}
+
+#[test]
+fn a_group_overrides_the_defaults_and_adds_to_their_setup() {
+    let text = format!(
+        "{SMALLEST}max_lifetime = '1h30m'\nstart = 'B'\n[defaults]\nmax_lifetime = '2d'\nlimit = {{ memory = '6TiB' }}\nstart = 'A'"
+    );
+    let juno = &parse(&text).unwrap().groups["juno"];
+    assert_eq!(
+        (juno.max_lifetime, juno.limit.memory, &juno.setup.start[..]),
+        (minutes(90), 6 << 20, &["A".to_owned(), "B".into()][..])
+    );
+}
+
+#[test]
+fn a_file_as_people_save_it_means_the_same() {
+    let clean =
+        format!("{SMALLEST}idle_grace = \"auto\"\nlimit = {{ cpus = 8, memory = 4096 }}\nscript = '''\na\nb\n'''\n");
+    let typed = clean
+        .replace("openstack", "OpenStack")
+        .replace("\"auto\"", "' Auto '")
+        .replace("4096", "'4 gb'")
+        .replace("= 8", "= '8'");
+    assert_eq!(parse(&format!("\u{feff}# note\n{typed}").replace('\n', "\r\n")).unwrap(), parse(&clean).unwrap());
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_its_key_and_what_to_do() {
+    let cases = [
+        ("idle_grase = '1m'", "8: group.juno.idle_grase: unknown key; did you mean `idle_grace`?"),
+        ("limit = { CPU = 1 }", "8: group.juno.limit.CPU: unknown key; did you mean `cpus`?"),
+        ("limit = { cores = 1 }", "8: group.juno.limit.cores: unknown key; use one of: cpus, memory, gpus, workers"),
+        ("limit = 100", "8: group.juno.limit: invalid type: integer `100`, expected a table such as { cpus = 100 }"),
+        ("limit = { cpus = -1 }", "8: group.juno.limit.cpus: `-1` is not a whole number"),
+        ("limit = { memory = '4X' }", "8: group.juno.limit.memory: `4X` is not a size; write it like \"4GiB\""),
+        ("max_lifetime = 90", "8: group.juno.max_lifetime: `90` is not a duration; write it like \"90s\""),
+        ("max_lifetime = 2d", "8: max_lifetime: string values must be quoted"),
+        ("runs_on = ['jumo']", "8: group.juno.runs_on: there is no group `jumo`; did you mean `juno`?"),
+        (
+            "min_workers = 3\nlimit = { workers = 2 }",
+            "8: group.juno.min_workers: is more than the group's limit allows",
+        ),
+        (
+            "attributes = { UpdraftReady = true }",
+            "8: group.juno.attributes.UpdraftReady: attributes that start with Updraft",
+        ),
+        ("[group.JUNO]", "6: group.juno: HTCondor ignores case"),
+        ("[group.'a b']", "8: group.a b: \"a b\" is not a name"),
+        ("[group.x]\nmembers = ['a,b']", "9: group.x.members: \"a,b\" is not a user or an @group"),
+        (
+            "[group.x]\nruns_on = ['juno']\nmin_workers = 1",
+            "10: group.x.min_workers: x uses juno's workers; set this in [group.juno]",
+        ),
+        ("[defaults]\nmembers = []", "9: defaults.members: move this key into a [group.NAME] table"),
+        ("[sites.x]", "8: sites: unknown key; did you mean `site`?"),
+        ("[site.x]\nkind = 'openstak'", "9: site.x.kind: `openstak` is not known; did you mean `openstack`?"),
+        ("[site.x]\nkind = 'local'", "8: site.x: add the key `flavors`"),
+        ("[site.x]\nkind = 'openstack'\nflavors = ['a']", "8: site.x: add the key `image`"),
+        ("[site.x]\nkind = 'local'\nflavors = ['a']", "8: site.x.limit: a local site has no quota"),
+        (
+            "[site.x]\nkind = 'local'\nflavors = ['a']\nimage = 'i'",
+            "11: site.x.image: only an openstack site has this key",
+        ),
+    ];
+    for (addition, expected) in cases {
+        let message = parse(&format!("{SMALLEST}{addition}\n")).unwrap_err().to_string();
+        assert!(message.starts_with(&format!("/etc/updraft.toml:{expected}")), "{addition}\n{message}");
+    }
+}
+
+#[test]
+fn a_users_default_group_is_the_first_in_the_file() {
+    let policy = parse("[group.zeta]\nmembers = ['@staff']\n[group.alpha]\nmembers = ['alice', '@staff']").unwrap();
+    let roster = Roster::new(&policy, &[("staff".into(), ["alice".into()].into())].into());
+    let groups =
+        [None, Some("ALPHA"), Some("other")].map(|asked| roster.group_of("alice", asked).map(|group| &**group));
+    assert_eq!(groups, [Some("zeta"), Some("alpha"), None]);
+}
+
+#[test]
+fn the_manual_describes_every_key_and_its_examples_are_valid() {
+    let manual = include_str!("../../docs/configuration.md");
+    let keys =
+        include_str!("file.rs").lines().filter_map(|line| Some(line.strip_prefix("    pub ")?.split_once(':')?.0));
+    for key in keys.map(|key| key.trim_start_matches("r#")) {
+        assert!([format!("`{key}`"), format!("[{key}")].iter().any(|mention| manual.contains(mention)), "{key}");
+    }
+    for page in [manual, include_str!("../../docs/setup.md"), include_str!("../../README.md")] {
+        let examples: Vec<_> = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+        assert!(!examples.is_empty());
+        examples.into_iter().for_each(|example| _ = parse(example).unwrap());
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(2000))]
+
+    #[test]
+    fn no_edit_of_a_file_causes_a_panic(edits in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, r#"[\[\]{}=.,'"\n@a-z0-9é -]{0,4}"#), 1..4)) {
+        let mut text: Vec<char> = format!("{SMALLEST}limit = {{ memory = '4.5G' }}\nidle_grace = '1h30m'\nruns_on = ['juno']").chars().collect();
+        for (place, removed, inserted) in edits {
+            let start = place.index(text.len());
+            text.splice(start..(start + removed).min(text.len()), inserted.chars());
+        }
+        let text = String::from_iter(text);
+        if let Err(error) = parse(&text) {
+            prop_assert!((1..=text.lines().count() + 1).contains(&error.line));
+        }
+    }
+
+    #[test]
+    fn no_size_or_duration_causes_a_panic(text in r"[-+0-9. ]{0,25}[a-zA-ZİK]{0,3}|\PC{0,8}") {
+        prop_assert!(text.parse::<MiB>().is_ok_and(|size| size.0 <= 1 << 40) || text.parse::<MiB>().is_err());
+        prop_assert!(crate::model::parse_duration(&text).map_or(true, |span| span <= minutes(3653 * 24 * 60)));
+    }
+}

@@ -12,8 +12,8 @@ use crate::{
 };
 
 impl Pool {
-    pub async fn has_collector_right(&self, right: &str) -> Result<()> {
-        self.tools.run("condor_ping", &["-type", "collector", right]).await.map(drop)
+    pub async fn has_right(&self, daemon: &str, right: &str) -> Result<()> {
+        self.tools.run("condor_ping", &["-type", daemon, right]).await.map(drop)
     }
 
     pub async fn has_hook(&self, schedd: &ScheddName) -> Result<()> {
@@ -33,8 +33,12 @@ impl Pool {
         let mut command = Command::new("condor_config_val");
         command.arg("START").env("CONDOR_CONFIG", file.path()).env("_CONDOR_LOCAL_CONFIG_DIR", "");
         let start = output(command, "").await.context("HTCondor cannot read `condor_config`")?;
-        let parsed = self.tools.run_with_input("condor_status", &["-ads", "-", "-constraint", start.trim()], "").await;
-        parsed.map(drop).context("`start` is not a ClassAd expression")
+        // A constraint that does not parse matches nothing, and the exit status does not show it.
+        let arguments =
+            ["-jobads", "-", "-allusers", "-constraint", &format!("true || ({})", start.trim()), "-af", "ProcId"];
+        let matched = self.tools.run_with_input("condor_q", &arguments, "ClusterId = 1\nProcId = 0\n").await;
+        ensure!(matched.is_ok_and(|rows| rows.trim() == "0"), "`start` is not a ClassAd expression");
+        Ok(())
     }
 
     pub async fn admits_workers(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{
     Pool,
@@ -16,6 +16,7 @@ use crate::model::*;
 
 const SUMMARY: &str =
     "JobStatus,JobUniverse,Owner,AcctGroup,AccountingGroup,UpdraftGroup,ConcurrencyLimits,RequestCpus";
+const IDLE: &str = "JobStatus == 1";
 /// The digest's path is the one attribute that only a factory's jobs have, and that names the factory.
 const CLASS: &str = "User,UpdraftAllowed,RequestMemory,RequestDisk,RequestGPUs,Requirements,JobMaterializeDigestFile";
 const FACTORY: &str = "JobMaterializeDigestFile,TotalSubmitProcs,JobMaterializeNextProcId,JobMaterializeLimit,JobMaterializePaused,JobsPresent";
@@ -37,8 +38,12 @@ impl Pool {
         let named =
             self.wanted().of_jobs.iter().filter(|name| !UNIQUE.contains(&name.as_str())).cloned().collect::<Vec<_>>();
         let attributes = [vec![SUMMARY.to_owned(), CLASS.to_owned()], named].concat().join(",");
-        let ads = self.group_by(schedd, "JobStatus == 1", &attributes).await?;
         let last = self.queues.lock().expect("no panic while it is held").remove(schedd);
+        // The schedd logs each grouping, so a quiet one is first asked whether it has an idle job at all.
+        let first_only = ["-name", schedd, "-allusers", "-limit", "1"];
+        let any_idle = self.tools.query("condor_q", &first_only, IDLE, "ProcId");
+        let is_quiet = last.as_ref().is_some_and(|last| last.queue.classes.is_empty()) && any_idle.await?.is_empty();
+        let ads = if is_quiet { Vec::new() } else { self.group_by(schedd, IDLE, &attributes).await? };
 
         let mut classes: Vec<_> = ads.iter().map(|ad| class(schedd, ad)).collect();
         let known = last.iter().flat_map(|last| &last.queue.classes).map(|class| (class.id, class.shape));
@@ -112,8 +117,12 @@ impl Pool {
         Ok(workers.iter().filter(|worker| occupied.contains(*worker)).cloned().collect())
     }
 
-    pub async fn reschedule(&self, schedds: &[ScheddName]) -> Result<()> {
-        let arguments: Vec<_> = schedds.iter().flat_map(|schedd| ["-name", schedd]).collect();
+    /// Asks the negotiator itself for a cycle. From HTCondor 25.14 on, a schedd does not pass that on.
+    pub async fn reschedule(&self) -> Result<()> {
+        let ads = self.tools.query("condor_status", &["-negotiator"], "true", "MyAddress").await?;
+        let addresses: Vec<_> = ads.iter().filter_map(|ad| ad.text("MyAddress")).collect();
+        ensure!(!addresses.is_empty(), "the collector lists no negotiator");
+        let arguments: Vec<_> = addresses.iter().flat_map(|address| ["-addr", address]).collect();
         self.tools.run("condor_reschedule", &arguments).await.map(drop)
     }
 }

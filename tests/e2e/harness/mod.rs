@@ -1,0 +1,328 @@
+//! Each test gets a pool and a broker of its own. They share one cloud, under different names.
+
+pub mod nova;
+pub mod proxy;
+
+use std::{
+    fs,
+    io::Write,
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    sync::{
+        Mutex,
+        atomic::{AtomicU16, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use updraft::model::{Phase, Status, Subject, label};
+
+/// Members of juno and of dyw. The second is one through a unix group.
+pub const ALICE: &str = "updraft-alice";
+pub const BOB: &str = "updraft-bob";
+pub const GROUPS: &str = "[group.juno]\nmembers = ['updraft-alice']\n[group.dyw]\nmembers = ['@updraft-dyw']\n";
+
+/// Far above what any step takes. It only ends a test that has failed.
+const DEADLINE: Duration = Duration::from_secs(130);
+
+pub fn lab_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab").join(name)
+}
+
+pub fn lab_variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this through tests/lab/run.sh"))
+}
+
+/// Below the kernel's own range, and apart from the cloud's.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(26_000);
+    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + DEADLINE;
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(400));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+pub fn attempt(command: &mut Command, input: &str) -> Output {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
+    child.wait_with_output().unwrap()
+}
+
+pub fn all_text(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command, input: &str) -> String {
+    let output = attempt(command, input);
+    assert!(output.status.success(), "{command:?} failed: {}", all_text(&output));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn local_site(flavors: &str, limit_cpus: u64) -> String {
+    format!("[site.here]\nkind = 'local'\nflavors = [{flavors}]\nlimit = {{ cpus = {limit_cpus} }}\n")
+}
+
+pub const SMALL: &str = "{ name = 'small', cpus = 2, memory = '4G' }";
+
+pub struct World {
+    directory: tempfile::TempDir,
+    pool_port: u16,
+    port: u16,
+    pub name: String,
+    broker: Option<Child>,
+    pub environment: Vec<(String, String)>,
+}
+
+impl World {
+    /// A pool with the hook and these settings, and a configuration whose broker is not started yet.
+    pub fn new(config: &str, pool_settings: &str) -> Self {
+        let world = Self::without_pool(config);
+        let hook = world.path("hook");
+        succeed(world.updraft(&["hook", "render", "--out"]).arg(&hook), "");
+        world.start_pool(&format!(
+            "{pool_settings}\ninclude : {0}/schedd.conf\ninclude : {0}/collector.conf\n",
+            hook.display()
+        ));
+        world
+    }
+
+    pub fn without_pool(config: &str) -> Self {
+        let directory = tempfile::Builder::new().prefix("updraft-").tempdir_in("/tmp").unwrap();
+        fs::set_permissions(&directory, PermissionsExt::from_mode(0o755)).unwrap();
+        let (pool_port, port) = (free_port(), free_port());
+        let world =
+            Self { directory, pool_port, port, name: format!("test-{port}"), broker: None, environment: Vec::new() };
+        static ACCOUNTS: Mutex<()> = Mutex::new(());
+        let _one_at_a_time = ACCOUNTS.lock();
+        world.lab(&["user", ALICE]);
+        world.lab(&["user", BOB, "updraft-dyw"]);
+        world.configure(config);
+        world
+    }
+
+    pub fn start_pool(&self, settings: &str) {
+        fs::write(self.path("pool.conf"), settings).unwrap();
+        self.lab(&["up", self.path("pool.conf").to_str().unwrap()]);
+    }
+
+    pub fn configure(&self, config: &str) {
+        fs::write(
+            self.path("updraft.toml"),
+            format!("name = '{}'\nlisten = '127.0.0.1:{}'\n{config}", self.name, self.port),
+        )
+        .unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env("LAB_DIR", self.directory.path()).env("CONDOR_PORT", self.pool_port.to_string());
+        command.env("CONDOR_PREFIX", lab_variable("CONDOR_PREFIX")).env("CONDOR_CONFIG", self.path("cm/condor_config"));
+        command
+            .env("UPDRAFT_CONFIG", self.path("updraft.toml"))
+            .env_remove("OS_CLOUD")
+            .envs(self.environment.iter().cloned());
+        command
+    }
+
+    pub fn as_user(&self, user: &str, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        use std::os::unix::process::CommandExt;
+        let account = nix::unistd::User::from_name(user).unwrap().unwrap();
+        let mut command = self.command(program);
+        command.uid(account.uid.as_raw()).gid(account.gid.as_raw()).current_dir(self.path("home").join(user));
+        command
+    }
+
+    #[track_caller]
+    pub fn lab(&self, arguments: &[&str]) -> String {
+        succeed(self.command(lab_file("condor.sh")).args(arguments), "")
+    }
+
+    #[track_caller]
+    pub fn condor(&self, tool: &str, arguments: &[&str]) -> String {
+        succeed(self.command(tool).args(arguments), "")
+    }
+
+    pub fn updraft(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(env!("CARGO_BIN_EXE_updraft"));
+        command.args(arguments);
+        command
+    }
+
+    /// The build's directory may be closed to other users, so they run a copy.
+    pub fn updraft_as(&self, user: &str, arguments: &[&str]) -> Command {
+        if !self.path("updraft").exists() {
+            succeed(Command::new("install").arg(env!("CARGO_BIN_EXE_updraft")).arg(self.path("updraft")), "");
+        }
+        let mut command = self.as_user(user, self.path("updraft"));
+        command.args(arguments);
+        command
+    }
+
+    pub fn serve(&mut self) {
+        self.start(self.updraft(&["serve", "--log", "trace"]));
+    }
+
+    pub fn start(&mut self, mut serve: Command) {
+        let log = fs::File::options().create(true).append(true).open(self.path("updraft.log")).unwrap();
+        let broker = self.broker.insert(serve.stderr(log).spawn().unwrap());
+        wait_until("the broker to listen", || {
+            assert_eq!(broker.try_wait().unwrap(), None, "the broker stopped");
+            std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+        });
+    }
+
+    /// With SIGKILL, so that every restart in these tests is one after a crash.
+    pub fn kill(&mut self) {
+        if let Some(mut broker) = self.broker.take() {
+            broker.kill().unwrap();
+            broker.wait().unwrap();
+        }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("updraft.log")).unwrap_or_default()
+    }
+
+    /// How many workers the broker has asked for, over all of its starts.
+    pub fn boots(&self) -> usize {
+        self.log().matches(" INFO creating ").count()
+    }
+
+    pub fn get(&self, path: &str) -> String {
+        nova::http().get(format!("http://127.0.0.1:{}{path}", self.port)).send().unwrap().text().unwrap()
+    }
+
+    pub fn status(&self) -> Status {
+        serde_json::from_str(&self.get("/api/v1/status")).unwrap()
+    }
+
+    /// Waits until exactly these numbers of jobs wait, for these reasons.
+    #[track_caller]
+    pub fn wait_for_reasons(&self, expected: &[(&str, u64)]) -> Status {
+        wait_for(&format!("the reasons {expected:?}"), || {
+            let (status, mut counts) = (self.status(), std::collections::BTreeMap::new());
+            for waiting in status.waiting.iter().filter(|waiting| matches!(waiting.subject, Subject::Jobs { .. })) {
+                *counts.entry(label(&waiting.reason)).or_insert(0) += waiting.count;
+            }
+            (counts == expected.iter().map(|&(reason, count)| (reason.to_owned(), count)).collect()).then_some(status)
+        })
+    }
+
+    pub fn ready_workers(&self) -> Vec<String> {
+        let ready = self.status().workers.into_iter().filter(|status| status.worker.phase == Phase::Ready);
+        ready.map(|status| status.worker.name.to_string()).collect()
+    }
+
+    /// Submits small jobs that end at once, unless `lines` say otherwise.
+    #[track_caller]
+    pub fn submit(&self, user: &str, lines: &str) {
+        succeed(self.as_user(user, "condor_submit").arg("-"), &description(lines));
+    }
+
+    /// Submits jobs that run until `open_gate`, or for as long as their worker does.
+    #[track_caller]
+    pub fn submit_gated(&self, user: &str, lines: &str) {
+        let script = format!("until [ -e {} ]; do sleep 0.5; done", self.path("gate").display());
+        self.submit(user, &format!("executable = /bin/sh\narguments = \"-c '{script}'\"\n{lines}"));
+    }
+
+    pub fn open_gate(&self) {
+        fs::write(self.path("gate"), "").unwrap();
+    }
+
+    /// The worker or machine of each running job.
+    pub fn running(&self) -> Vec<String> {
+        let hosts = self.condor("condor_q", &["-allusers", "-constraint", "JobStatus == 2", "-af", "RemoteHost"]);
+        let events = fs::read_to_string(self.path("cm/log/EventLog")).unwrap_or_default();
+        // A job counts as running a moment before it is.
+        hosts.lines().filter(|host| events.contains(&format!("SlotName: {host}"))).map(host_name).collect()
+    }
+
+    /// Waits for this many completions, checks that no job started twice, and returns each job's
+    /// group and worker.
+    #[track_caller]
+    pub fn completed(&self, count: usize) -> Vec<(String, String)> {
+        let history = wait_for(&format!("{count} completed jobs"), || {
+            let ended = fs::read_to_string(self.path("cm/spool/history"))
+                .unwrap_or_default()
+                .matches("\nJobStatus = 4\n")
+                .count();
+            let arguments =
+                ["-constraint", "JobStatus == 4", "-af", "UpdraftGroup", "LastRemoteHost", "NumJobStarts", "ExitCode"];
+            (ended >= count)
+                .then(|| self.condor("condor_history", &arguments))
+                .filter(|rows| rows.lines().count() >= count)
+        });
+        assert_eq!(history.lines().count(), count);
+        let job = |row: &str| {
+            let words: Vec<_> = row.split(' ').collect();
+            assert_eq!(words[2..], ["1", "0"], "a job started more than once, or failed: {row}");
+            (words[0].to_owned(), host_name(words[1]))
+        };
+        history.lines().map(job).collect()
+    }
+
+    /// Waits until the broker has no worker and the collector no ad of one.
+    #[track_caller]
+    pub fn wait_until_empty(&self) {
+        wait_until("the workers to go", || self.status().workers.is_empty());
+        wait_until("their ads to go", || {
+            !self.condor("condor_status", &["-any", "-af", "Name"]).contains("updraft.internal")
+        });
+    }
+}
+
+pub fn description(lines: &str) -> String {
+    let defaults = "executable = /bin/true\ntransfer_executable = false\nshould_transfer_files = yes\nrequest_memory = 100\nrequest_disk = 1M";
+    format!("{defaults}\n{lines}\n")
+}
+
+fn host_name(slot: &str) -> String {
+    slot.split(['@', '.']).nth(1).unwrap_or_default().to_owned()
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() || std::env::var_os("SHOW_LOGS").is_some() {
+            eprintln!("{}\n{}", self.log(), all_text(&attempt(&mut self.updraft(&["status"]), "")));
+        }
+        self.kill();
+        for worker in fs::read_dir(self.path("workers/here")).into_iter().flatten().flatten() {
+            let pid = fs::read_to_string(worker.path().join("pid")).unwrap_or_default();
+            let is_alive =
+                || fs::read_link(format!("/proc/{}/cwd", pid.trim())).is_ok_and(|cwd| cwd.starts_with(worker.path()));
+            if is_alive() {
+                nix::sys::signal::kill(
+                    nix::unistd::Pid::from_raw(pid.trim().parse().unwrap()),
+                    nix::sys::signal::SIGQUIT,
+                )
+                .ok();
+                wait_until("a local worker to end", || !is_alive());
+            }
+        }
+        attempt(self.command(lab_file("condor.sh")).arg("down"), "");
+    }
+}

@@ -1,0 +1,11 @@
+//! The built binary against real HTCondor and real OpenStack. Run them with `make test`, or some of
+//! them with `tests/lab/run.sh sid cargo test --test e2e NAME`.
+
+mod checks;
+mod cloud_faults;
+mod demand;
+mod harness;
+mod joining;
+mod main_job;
+mod openstack;
+mod retiring;
