@@ -5,8 +5,9 @@ use anyhow::Result;
 use super::{Pool, slots::slot_name};
 use crate::model::{FenceOutcome, WorkerName};
 
-/// The startd tests this and closes in one step, so no job can slip in between.
-const IDLE: &str = "State == \"Unclaimed\" && NumDynamicSlots == 0";
+/// The startd tests this and closes in one step, so no job can slip in between. It cannot ask
+/// for `Unclaimed`: for a moment after a cancel, the check still sees `Drained`.
+const IDLE: &str = "State =!= \"Claimed\" && NumDynamicSlots == 0";
 /// A graceful drain spares running jobs, but turns back one that is just starting.
 const SETTLED: &str = "State =!= \"Claimed\" || Activity =!= \"Idle\" || time() - EnteredCurrentActivity > 10";
 const ALREADY_DRAINING: &str = "error code 10001";
@@ -20,14 +21,18 @@ enum Drain {
 
 impl Pool {
     pub async fn fence(&self, worker: &WorkerName, only_if_idle: bool) -> Result<FenceOutcome> {
-        let mut drain = self.drain(worker, if only_if_idle { IDLE } else { SETTLED }).await?;
-        // A draining startd does not look at the check, and only the check proves that it is empty.
-        if only_if_idle && matches!(drain, Drain::AlreadyBegun) {
-            self.unfence(worker).await?;
-            drain = self.drain(worker, IDLE).await?;
+        if only_if_idle {
+            match self.drain(worker, IDLE).await? {
+                Drain::Begun => return Ok(FenceOutcome::Empty),
+                Drain::Refused => return Ok(FenceOutcome::Refused),
+                // A draining startd does not look at the check, and only the check proves that it is empty.
+                Drain::AlreadyBegun => self.unfence(worker).await?,
+            }
+            if let Drain::Begun = self.drain(worker, IDLE).await? {
+                return Ok(FenceOutcome::Empty);
+            }
         }
-        Ok(match drain {
-            Drain::Begun if only_if_idle => FenceOutcome::Empty,
+        Ok(match self.drain(worker, SETTLED).await? {
             Drain::Begun | Drain::AlreadyBegun => FenceOutcome::Draining,
             Drain::Refused => FenceOutcome::Refused,
         })
