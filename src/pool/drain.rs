@@ -5,9 +5,10 @@ use anyhow::Result;
 use super::{Pool, slots::slot_name};
 use crate::model::{FenceOutcome, WorkerName};
 
-/// The startd tests this and closes in one step, so no job can slip in between. It cannot ask
-/// for `Unclaimed`: for a moment after a cancel, the check still sees `Drained`.
-const IDLE: &str = "State =!= \"Claimed\" && NumDynamicSlots == 0";
+/// The startd tests this on each of its slots and closes in one step, so no job can slip in between,
+/// and any job's slot fails it. `NumDynamicSlots` and `Unclaimed` would not do: the check sees a
+/// cached ad, in which they lag after a drain.
+pub const IDLE: &str = "PartitionableSlot =?= true && DynamicSlot =!= true && State =!= \"Claimed\"";
 /// A graceful drain spares running jobs, but turns back one that is just starting.
 const SETTLED: &str = "State =!= \"Claimed\" || Activity =!= \"Idle\" || time() - EnteredCurrentActivity > 10";
 const ALREADY_DRAINING: &str = "error code 10001";

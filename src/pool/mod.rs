@@ -4,7 +4,7 @@
 mod ad;
 pub mod boot;
 pub mod directory;
-mod drain;
+pub mod drain;
 pub mod hook;
 mod matching;
 mod probe;

@@ -20,6 +20,8 @@ fn max_lifetime_retires_a_busy_worker_without_evicting_and_the_floor_is_kept() {
     world.submit_gated(ALICE, "max_job_retirement_time = 0\nqueue");
     wait_until("the job to run", || world.running() == [old.clone()]);
     assert_eq!(world.boots(), 1);
+    let idle_check = ["-graceful", "-check", updraft::pool::drain::IDLE, &format!("slot1@{old}.updraft.internal")];
+    assert!(all_text(&attempt(world.command("condor_drain").args(idle_check), "")).contains("error code 10003"));
 
     world.kill();
     world.configure(&format!("{}{group}max_lifetime = '15s'\n", local_site(SMALL, 4)));
