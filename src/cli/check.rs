@@ -125,14 +125,18 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
     let clouds = report.pass("sites' credentials", site::open(&policy, &pool.identity))?;
     let samples = samples(&policy, &pool.identity);
     if let Some((launch, recipe)) = samples.first() {
-        report.pass("right to make workers' tokens", pool.boot_data(launch, recipe).await);
+        report.pass("workers' tokens", pool.accepts_token(&launch.worker, recipe).await);
     }
     for (name, cloud) in &clouds {
         let sizes = |catalog: &Catalog| {
             catalog.flavors.iter().map(|(name, size)| format!("{name} ({size})")).collect::<Vec<_>>().join("; ")
         };
-        if report.add(format_args!("site {name}: flavors"), cloud.catalog().await.map_err(Into::into), sizes).is_none()
-        {
+        let catalog = async {
+            let catalog = cloud.catalog().await?;
+            ensure!(catalog.problems.is_empty(), "{}", catalog.problems.join("; "));
+            Ok(catalog)
+        };
+        if report.add(format_args!("site {name}: flavors and images"), catalog.await, sizes).is_none() {
             continue;
         }
         report.add(

@@ -60,13 +60,16 @@ pub async fn run(executor: Executor, target: Target, report: &mut Report) -> Res
             continue;
         };
         let job = ProbeJob::submit(&executor.pool, &worker, &group, user.clone()).await;
-        let Some(job) = report.add("submit a job", job, |job| format!("{} for {group}", job.id)) else { break };
+        // A host with no schedd can still boot a worker and learn from it.
+        let job = report.add("submit a job", job, |job| format!("{} for {group}", job.id));
         let mut trial = Trial { executor: &executor, worker, clock };
         let is_stopped = tokio::select! {
-            _ = trial.run(&job, &store, report) => false,
+            _ = trial.run(job.as_ref(), &store, report) => false,
             () = &mut stop => true,
         };
-        job.remove().await;
+        if let Some(job) = job {
+            job.remove().await;
+        }
         report.pass(format_args!("delete {}", trial.worker.name), trial.clean_up().await);
         ensure!(!is_stopped, "interrupted");
     }
@@ -131,7 +134,7 @@ async fn wait_for<T>(deadline: Duration, mut look: impl AsyncFnMut() -> Result<O
 }
 
 impl Trial<'_> {
-    async fn run(&mut self, job: &ProbeJob<'_>, store: &Store, report: &mut Report) -> Option<()> {
+    async fn run(&mut self, job: Option<&ProbeJob<'_>>, store: &Store, report: &mut Report) -> Option<()> {
         let (executor, Worker { name, offer, recipe, size, .. }) = (self.executor, self.worker.clone());
         let created = executor.create(&Launch::for_check(self.worker.clone())).await;
         self.worker.server = Some(report.pass(format_args!("create {name}"), created.map_err(Into::into))?.server);
@@ -150,6 +153,7 @@ impl Trial<'_> {
                 .await,
         );
 
+        let job = job?;
         let completed = async {
             executor.pool.reschedule().await?;
             wait_for(JOB_DEADLINE, async || Ok(job.has_completed()?.then_some(()))).await

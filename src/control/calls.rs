@@ -1,6 +1,9 @@
 //! Makes the call that each worker's phase needs, a few at a time, and takes in the replies.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Action, Broker, Call, Note, Reply, fleet::Tracked, poll::doubled};
 use crate::model::*;
@@ -13,8 +16,11 @@ const REPEAT_DELETE: Duration = seconds(30);
 impl Broker {
     /// Comes after the plan, which has had its chance to take a fenced worker back.
     pub(super) fn call_workers(&mut self) {
-        let is_done =
-            |worker: &&Tracked| matches!(worker.fence, Some((FenceOutcome::Empty, _))) && !self.is_recalled(worker);
+        // While a worker has a twin, either startd may have been the one that answered.
+        let twinned: BTreeSet<_> = self.fleet.workers.values().filter_map(|worker| worker.twin_of.as_ref()).collect();
+        let is_done = |worker: &&Tracked| {
+            worker.is_known_empty(self.now) && !self.is_recalled(worker) && !twinned.contains(&worker.record.name)
+        };
         let finished = self.fleet.workers.values().filter(is_done).filter_map(|worker| match worker.record.phase {
             Phase::Fenced(cause) => Some((worker.record.name.clone(), cause)),
             _ => None,
@@ -80,10 +86,10 @@ impl Broker {
             }
             Phase::Deleting(cause) => {
                 let (site, server) = (worker.record.offer.site.clone(), worker.record.server.clone()?);
-                let rests_on_silence =
-                    matches!(cause, Departure::NeverJoined | Departure::Lost) && worker.fence.is_none();
-                let is_doubted =
-                    rests_on_silence && (!self.pool.slots_poll.is_fresh(self.now) || worker.server_state.is_none());
+                // Without the startd's word, only fresh readings show that it has not come back.
+                let is_site_fresh = self.sites[&site].poll.is_fresh(self.now);
+                let is_out = worker.server_state == Some(ServerState::Off) || self.pool.slots_poll.is_fresh(self.now);
+                let is_doubted = !(worker.is_known_empty(self.now) || (is_site_fresh && is_out));
                 if self.sites[&site].silent_until > self.now || is_doubted {
                     None
                 } else if cause.is_failure() && !worker.is_failure_recorded {

@@ -34,6 +34,7 @@ impl Broker {
             worker.slot.is_none() && is_warm && slots.is_fresh_since(worker.last_heard + timeout * factor, self.now);
         match (worker.record.phase, &worker.server_state) {
             (Phase::Intended | Phase::Deleting(_), _) | (_, None | Some(ServerState::Other(_))) => None,
+            _ if worker.twin_of.is_some() => Some(Departure::Duplicate),
             (Phase::Fenced(_), Some(ServerState::Failed)) if worker.slot.is_none() || worker.failed_calls > 0 => {
                 Some(Departure::Error)
             }
@@ -43,7 +44,8 @@ impl Broker {
     }
 
     pub(super) fn search_for_jobs(&mut self) {
-        let suspects: Vec<_> = self.suspects().into_iter().map(|(name, _)| name).collect();
+        let suspects: Vec<_> =
+            self.suspects().iter().map(|(name, _)| self.fleet.workers[name].pool_name().clone()).collect();
         let knows_schedds = self.pool.daemons_poll.is_fresh(self.now) && !self.pool.schedds.is_empty();
         if !suspects.is_empty() && knows_schedds && self.fleet.search_poll.start(seconds(5), self.now) {
             self.effects.actions.push(Action::FindJobs(self.pool.schedds.keys().cloned().collect(), suspects.clone()));
@@ -58,7 +60,8 @@ impl Broker {
             return;
         };
         for (name, cause) in self.suspects() {
-            if asked.contains(&name) && !occupied.contains(&name) {
+            let pool_name = self.fleet.workers[&name].pool_name();
+            if asked.contains(pool_name) && !occupied.contains(pool_name) {
                 self.move_worker(&name, Phase::Deleting(cause));
             }
         }

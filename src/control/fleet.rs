@@ -26,8 +26,12 @@ pub struct Tracked {
     pub booted_for: Vec<(RequestId, u64)>,
     pub server_state: Option<ServerState>,
     pub fault: Option<String>,
+    /// Set for a second server of one create. It joins the pool under that worker's name.
+    pub twin_of: Option<WorkerName>,
     pub slot: Option<WorkerSlot>,
     pub last_heard: Timestamp,
+    /// When its ad was last seen to be a new one. That of a dead worker stays, unchanged.
+    pub last_update: Timestamp,
     pub last_ready: Timestamp,
     pub free: Option<FreeRoom>,
     /// Since when it has run no job of its own group.
@@ -46,12 +50,14 @@ impl Tracked {
     pub fn new(record: Worker, now: Timestamp) -> Self {
         Self {
             last_heard: if record.phase.is_arriving() { record.phase_since } else { now },
+            last_update: Timestamp::default(),
             last_ready: now,
             record,
             is_timed: false,
             booted_for: Vec::new(),
             server_state: None,
             fault: None,
+            twin_of: None,
             slot: None,
             free: None,
             spare_since: None,
@@ -66,6 +72,16 @@ impl Tracked {
 
     pub fn is_changing(&self) -> bool {
         self.record.phase.is_arriving() || self.spare_since.is_some()
+    }
+
+    /// The name that its slots and jobs go by.
+    pub fn pool_name(&self) -> &WorkerName {
+        self.twin_of.as_ref().unwrap_or(&self.record.name)
+    }
+
+    /// Its startd said a moment ago that it is closed and empty.
+    pub fn is_known_empty(&self, now: Timestamp) -> bool {
+        matches!(self.fence, Some((FenceOutcome::Empty, at)) if now - at < minutes(1))
     }
 
     pub fn is_creating(&self) -> bool {
@@ -117,7 +133,7 @@ impl Fleet {
         now: Timestamp,
     ) {
         for (name, worker) in &mut self.workers {
-            worker.slot = slots.remove(name);
+            let before = std::mem::replace(&mut worker.slot, slots.remove(name));
             let Some(slot) = &mut worker.slot else {
                 (worker.free, worker.spare_since) = (None, None);
                 continue;
@@ -125,6 +141,9 @@ impl Fleet {
             // The collector hears of a cancelled drain a little after the startd has acted on it.
             slot.draining &= worker.unfenced_at.is_none_or(|unfenced| began > unfenced + seconds(10));
             worker.last_heard = began;
+            if before.is_some_and(|before| before.sent != slot.sent) {
+                worker.last_update = began;
+            }
             worker.spare_since = (slot.jobs <= slot.guests).then(|| worker.spare_since.unwrap_or(now));
             if slot.ready {
                 worker.last_ready = began;
@@ -150,8 +169,8 @@ impl Broker {
     /// Drops a worker that has no server. `cause` applies unless it was already on its way out.
     pub(super) fn forget(&mut self, name: &WorkerName, cause: Departure) {
         let Some(mut worker) = self.fleet.workers.remove(name) else { return };
-        let was_leaving = matches!(worker.record.phase, Phase::Deleting(_));
-        let cause = worker.record.phase.departure().filter(|_| was_leaving).unwrap_or(cause);
+        let was_leaving = worker.record.phase.departure().is_some();
+        let cause = worker.record.phase.departure().unwrap_or(cause);
         if cause.is_failure() && !worker.is_failure_recorded && !worker.record.is_check() && self.is_live() {
             let failure = worker.failure(cause, None, self.now);
             if !was_leaving {

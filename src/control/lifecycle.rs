@@ -50,18 +50,21 @@ impl Broker {
             }
             (Phase::Booting, _) if !self.is_live() => is_ready.then_some(Step::Join),
             _ if !self.is_live() => None,
-            // It has turned up after all, and may have taken a job.
-            (Phase::Deleting(cause @ (Departure::NeverJoined | Departure::Lost)), Some(ServerState::Running))
-                if worker.slot.is_some() && worker.fence.is_none() =>
+            // While the delete was held up, it may have turned up or restarted, and taken a job.
+            (Phase::Deleting(cause), Some(ServerState::Running))
+                if worker.slot.is_some() && !worker.is_known_empty(now) =>
             {
                 fence(cause)
             }
             (Phase::Deleting(_), _) => None,
+            (_, Some(ServerState::Building)) if worker.twin_of.is_some() => delete(Departure::Duplicate),
             (Phase::Booting, _) if is_ready && worker.server_state != Some(ServerState::Off) => Some(Step::Join),
             _ if record.is_check() && now - record.created < timeout + CHECK_TIME => None,
             (Phase::Fenced(cause), Some(ServerState::Off)) if cause.is_failure() => delete(cause),
             (_, Some(ServerState::Off)) => delete(Departure::PoweredOff),
-            (Phase::Booting, Some(ServerState::Failed)) if worker.slot.is_none() => delete(Departure::Error),
+            (Phase::Booting, Some(ServerState::Failed)) if worker.is_timed && worker.slot.is_none() => {
+                delete(Departure::Error)
+            }
             // ERROR can follow a failed migration, with the guest and its jobs still running.
             (Phase::Booting | Phase::Ready, Some(ServerState::Failed)) => fence(Departure::Error),
             (Phase::Booting, _) if unready_for(record.phase_since) => fence(Departure::NeverReady),
@@ -76,7 +79,7 @@ impl Broker {
         let Some(policy) = self.policy.groups.get(group).filter(|policy| policy.home() == group) else {
             return Some(Departure::Outdated);
         };
-        let is_dropped = self.sites[site].catalog.as_ref().is_some_and(|catalog| !catalog.flavors.contains_key(flavor));
+        let is_dropped = !self.policy.sites[site].has_flavor(flavor);
         let is_replaced =
             recipes.get(&(group.clone(), site.clone())).is_some_and(|now| now.is_proven && now.id != record.recipe);
         if is_dropped || is_replaced {

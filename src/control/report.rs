@@ -139,6 +139,12 @@ impl Broker {
             (now - *phase_since > deadline)
                 .then(|| format!("{name} has been {} for {}", phase.label(), roughly(now - *phase_since)))
         });
-        missing.into_iter().chain(overdue).collect()
+        let unknown_names = self.sites.iter().flat_map(|(name, site)| {
+            site.catalog
+                .iter()
+                .flat_map(|catalog| &catalog.problems)
+                .map(move |problem| format!("site {name}: {problem}"))
+        });
+        missing.into_iter().chain(unknown_names).chain(overdue).collect()
     }
 }

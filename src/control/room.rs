@@ -13,13 +13,15 @@ pub struct FreeRoom {
     pub now: Resources,
     /// No job has come or gone since then.
     pub steady_since: Timestamp,
+    /// Jobs that should fit have long waited beside it, so it counts as none until it changes.
+    pub is_unusable: bool,
     /// Earlier and larger amounts, each with the time that it was seen to have ended.
     earlier: Vec<(Timestamp, Resources)>,
 }
 
 impl FreeRoom {
     pub fn new(free: Resources, now: Timestamp) -> Self {
-        Self { now: free, steady_since: now, earlier: Vec::new() }
+        Self { now: free, steady_since: now, is_unusable: false, earlier: Vec::new() }
     }
 
     /// `queues_read` is when the oldest queue that matters was read.
@@ -27,7 +29,7 @@ impl FreeRoom {
         // Free disk drifts all the time, and says nothing about claims.
         if (free.cpus, free.memory) != (self.now.cpus, self.now.memory) {
             self.earlier.push((now, self.now));
-            self.steady_since = now;
+            (self.steady_since, self.is_unusable) = (now, false);
         }
         self.now = free;
         self.earlier.retain(|&(ended, room)| ended + SETTLE > queues_read && !room.fits_in(free));

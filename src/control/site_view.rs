@@ -68,7 +68,11 @@ impl Broker {
             let interval = workers().map(|worker| watch_interval(worker, now)).min().unwrap_or(QUIET_INTERVAL);
             let rest = if with_quota { seconds(1) } else { interval };
             if site.poll.start_after(rest.max(2 * site.poll.cost()), now) {
-                let known = workers().filter_map(|worker| worker.record.server.clone()).collect();
+                // Those that are going come first, as a site that fails to answer may not be asked about all.
+                let (going, staying): (Vec<_>, Vec<_>) =
+                    workers().partition(|worker| worker.record.phase.departure().is_some());
+                let known =
+                    going.into_iter().chain(staying).filter_map(|worker| worker.record.server.clone()).collect();
                 self.effects.actions.push(Action::ReadSite { site: name.clone(), known, with_quota });
             }
         }
@@ -104,6 +108,7 @@ impl Broker {
         for server in reading.servers {
             let Some(name) = by_id.get(&server.id).cloned().or_else(|| self.adopt(&server)) else { continue };
             let Some(worker) = self.fleet.workers.get_mut(&name) else { continue };
+            worker.twin_of = server.mark.map(|mark| mark.name).filter(|marked| *marked != name);
             // A server joins the quota some time while it builds.
             let is_built = |state: &ServerState| *state != ServerState::Building;
             if worker.server_state.as_ref().map_or(is_first && is_built(&server.state), is_built) {

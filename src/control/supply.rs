@@ -43,12 +43,18 @@ impl Broker {
             let Some(recipe) = recipes.get_mut(&place(&record.offer)) else { continue };
             if record.recipe == recipe.id {
                 recipe.is_proven |= record.phase == Phase::Ready;
-                recipe.has_canary |= record.phase.is_arriving();
+                recipe.has_canary |= self.is_expected(record);
             } else {
                 recipe.has_older_workers |= record.phase.departure().is_none();
             }
         }
         recipes
+    }
+
+    /// On its way and not yet late. A late one may be kept for a long time, out of doubt.
+    fn is_expected(&self, worker: &Worker) -> bool {
+        worker.phase.is_arriving()
+            && self.now - worker.phase_since <= self.policy.sites[&worker.offer.site].join_timeout + self.pool.cycle()
     }
 
     pub(super) fn ledger(&self) -> Ledger {
@@ -75,7 +81,7 @@ impl Broker {
     pub(super) fn rooms(&self, recipes: &Recipes) -> Vec<Room> {
         let queues_read = self.pool.queues_read(self.now);
         let knows_demand = self.pool.knows_demand(self.now);
-        let machines = self.pool.machines.values().map(|machine| Room {
+        let machines = self.pool.machines.values().filter(|machine| !machine.free.is_unusable).map(|machine| Room {
             kind: machine.kind,
             free: machine.free.as_queues_saw_it(queues_read),
             slots: if machine.partitionable { u64::MAX } else { 1 },
@@ -122,7 +128,7 @@ impl Broker {
             {
                 None
             }
-            Phase::Intended | Phase::Booting => Some(Activity::Arriving),
+            Phase::Intended | Phase::Booting => self.is_expected(record).then_some(Activity::Arriving),
             Phase::Ready => Some(match (worker.spare_since, &worker.slot) {
                 (Some(since), Some(slot)) if knows_demand => {
                     let overdue = worker.last_heard >= since + group.idle_grace.given(site.boot_time);
@@ -149,7 +155,7 @@ impl Broker {
             snapshot.gates.len() - 1
         };
         let mut newest: BTreeMap<&OfferKey, Timestamp> = BTreeMap::new();
-        for Tracked { record, .. } in self.fleet.workers.values().filter(|worker| worker.record.phase.is_arriving()) {
+        for Tracked { record, .. } in self.fleet.workers.values().filter(|worker| self.is_expected(&worker.record)) {
             let latest = newest.entry(&record.offer).or_default();
             *latest = record.created.max(*latest);
         }

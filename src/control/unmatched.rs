@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Broker, poll::doubled};
+use super::{Broker, poll::doubled, room::FreeRoom};
 use crate::model::*;
 
 const CYCLES_OF_PATIENCE: u32 = 3;
@@ -14,6 +14,7 @@ const CYCLES_OF_PATIENCE: u32 = 3;
 const SLACK: Duration = seconds(30);
 const FIRST_PAUSE: Duration = minutes(5);
 const LONGEST_PAUSE: Duration = minutes(60);
+const FORGIVE_AFTER: Duration = minutes(6 * 60);
 
 #[derive(Debug, Default)]
 pub struct Watches(BTreeMap<ClassId, Watch>);
@@ -26,7 +27,7 @@ pub struct Watch {
     /// `still_waiting` jobs have been free to start since `since`, and have not.
     since: Timestamp,
     still_waiting: u64,
-    strikes: u32,
+    strikes: Vec<Timestamp>,
     /// Until then the class gets no room, and after it room for one job, until one starts.
     pub retry: Option<Timestamp>,
 }
@@ -47,8 +48,15 @@ impl Watches {
         let known = self.0.len();
         for class in classes {
             let (total, first_job) = (class.idle + class.unmaterialized, class.first_job.clone());
-            let new =
-                Watch { first_seen: now, total, first_job, since: now, still_waiting: total, strikes: 0, retry: None };
+            let new = Watch {
+                first_seen: now,
+                total,
+                first_job,
+                since: now,
+                still_waiting: total,
+                strikes: Vec::new(),
+                retry: None,
+            };
             let watch = self.0.entry(class.id).or_insert(new);
             let started = watch.total.saturating_sub(total).max(u64::from(watch.first_job != class.first_job));
             (watch.total, watch.still_waiting) = (total, watch.still_waiting.saturating_sub(started));
@@ -66,35 +74,48 @@ impl Broker {
     /// `eligible` are the classes with jobs that nothing known holds back.
     pub(super) fn watch_for_unmatched(&mut self, eligible: &BTreeMap<ClassId, (GroupName, Resources)>) {
         let (now, patience) = (self.now, self.pool.cycle() * CYCLES_OF_PATIENCE + SLACK);
-        let machines = self.pool.machines.values().map(|machine| (None, machine.kind, &machine.free));
-        let workers = self.fleet.workers.values().filter_map(|worker| {
-            let is_open =
-                worker.record.phase == Phase::Ready && !worker.slot.as_ref()?.draining && !worker.record.is_check();
-            let kind = self.forecasts.offers.get(&worker.record.offer).filter(|_| is_open)?.kind;
-            Some((Some(&worker.record.offer.group), kind, worker.free.as_ref()?))
-        });
-        let is_current = self.pool.slots_poll.is_fresh(now);
-        let steady: Vec<_> = machines
-            .chain(workers)
-            .filter(|(.., free)| is_current && free.now.cpus > 0 && now - free.steady_since >= patience)
-            .collect();
-
         let present: BTreeSet<_> = self.pool.classes().map(|class| class.id).collect();
         self.watches.0.retain(|class, _| present.contains(class));
+
+        let is_current = self.pool.slots_poll.is_fresh(now);
+        let is_steady = |free: &FreeRoom| is_current && free.now.cpus > 0 && now - free.steady_since >= patience;
+        let mut machines: Vec<_> = self
+            .pool
+            .machines
+            .values_mut()
+            .filter(|machine| is_steady(&machine.free) && !machine.free.is_unusable)
+            .collect();
+        let workers = self.fleet.workers.values().filter_map(|worker| {
+            let free = worker.free.as_ref().filter(|free| is_steady(free) && worker.last_update > free.steady_since)?;
+            let is_open =
+                worker.record.phase == Phase::Ready && !worker.slot.as_ref()?.draining && !worker.record.is_check();
+            Some((
+                &worker.record.offer.group,
+                self.forecasts.offers.get(&worker.record.offer).filter(|_| is_open)?.kind,
+                free.now,
+            ))
+        });
+        let workers: Vec<_> = workers.collect();
+
         for (&class, watch) in &mut self.watches.0 {
             let Some((group, shape)) = eligible.get(&class) else {
                 watch.restart(now);
                 continue;
             };
+            if now - watch.since < patience {
+                continue;
+            }
             let (runs_on, verdicts) = (&self.policy.groups[group].runs_on, self.matcher.verdicts(class));
-            let should_fit = steady.iter().any(|(owner, kind, free)| {
-                owner.is_none_or(|owner| runs_on.contains(owner))
-                    && shape.fits_in(free.now)
-                    && verdicts.get(kind) == Some(&true)
-            });
-            if should_fit && now - watch.since >= patience {
-                watch.retry = Some(now + doubled(FIRST_PAUSE, watch.strikes, LONGEST_PAUSE));
-                watch.strikes += 1;
+            let should_fit = |kind, free| shape.fits_in(free) && verdicts.get(&kind) == Some(&true);
+            // The fault may be the machine's, so one worker is tried at once.
+            for machine in machines.iter_mut().filter(|machine| should_fit(machine.kind, machine.free.now)) {
+                machine.free.is_unusable = true;
+                watch.retry.get_or_insert(now);
+            }
+            if workers.iter().any(|&(owner, kind, free)| runs_on.contains(owner) && should_fit(kind, free)) {
+                watch.strikes.retain(|&strike| now - strike < FORGIVE_AFTER);
+                watch.retry = Some(now + doubled(FIRST_PAUSE, watch.strikes.len() as u32, LONGEST_PAUSE));
+                watch.strikes.push(now);
                 watch.restart(now);
             }
         }

@@ -83,7 +83,7 @@ impl Daemon {
             )
         } else {
             let (lock, store) = (Lock::take(&policy.database)?, Store::open(&policy.database).await?);
-            let stored = store.load().await?;
+            let stored = store.load(&pool.identity.broker).await?;
             (Mode::Live, Some(lock), Some(store), stored)
         };
         tracing::info!(broker = %pool.identity.broker, collector = pool.identity.collector, workers = stored.workers.len(), dry_run, "starting");

@@ -11,8 +11,10 @@ use super::{FlavorName, OfferKey, RecipeId, Resources, ServerId, Timestamp, Usag
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     pub flavors: BTreeMap<FlavorName, Resources>,
-    /// Image ids by configured name. One that the site does not have is left out.
+    /// Image ids by configured name.
     pub images: BTreeMap<String, String>,
+    /// Why any name is missing from the two above.
+    pub problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]

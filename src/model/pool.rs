@@ -97,6 +97,8 @@ pub struct WorkerSlot {
     /// Its `ready_check` passes.
     pub ready: bool,
     pub draining: bool,
+    /// When the collector got this ad, by its own clock.
+    pub sent: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

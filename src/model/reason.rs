@@ -131,7 +131,7 @@ impl fmt::Display for Reason {
                  `updraft check --boot` learns what the image advertises"
             ),
             Self::Unmatched { retry } => {
-                write!(f, "HTCondor did not start it on room that should fit; nothing boots for it until {retry}")
+                write!(f, "HTCondor did not start it on room that should fit; one worker is tried from {retry}")
             }
             Self::StaleReading { source } => write!(f, "no fresh reading of {source}"),
             Self::Evaluating => write!(f, "its Requirements are being evaluated"),

@@ -125,10 +125,11 @@ pub enum Departure {
     PoweredOff,
     Lost,
     Vanished,
+    Duplicate,
 }
 
 impl Departure {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Idle,
         Self::OnlyGuests,
         Self::MakingRoom,
@@ -142,6 +143,7 @@ impl Departure {
         Self::PoweredOff,
         Self::Lost,
         Self::Vanished,
+        Self::Duplicate,
     ];
 
     pub fn is_failure(self) -> bool {
@@ -170,6 +172,7 @@ impl fmt::Display for Departure {
             Self::PoweredOff => "powered off",
             Self::Lost => "left the pool and did not come back",
             Self::Vanished => "its server was deleted by someone else",
+            Self::Duplicate => "one create made two servers",
         })
     }
 }

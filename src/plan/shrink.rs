@@ -78,13 +78,16 @@ fn make_room(
 ) -> bool {
     let admit = |ledger: &Ledger| ledger.admit(&demand.request.id, &demand.offer, demand.charge);
     let mut taken: Vec<&RoomWorker> = Vec::new();
-    let mut givers = givers.iter().filter(|worker| !plan.fences.contains_key(&worker.name));
     while let Err(shortage) = admit(ledger) {
         // A canary replaces one of its own group's workers and takes from nobody else.
         let is_own = |worker: &RoomWorker| worker.offer.group == demand.offer.group;
         let is_canary = matches!(demand.request.id, RequestId::Canary(..));
         let helps = |worker: &RoomWorker| shortage.scope.covers(&worker.offer) && (is_own(worker) || !is_canary);
-        let Some(worker) = givers.find(|worker| helps(worker) && may_give(worker, ledger)) else {
+        let is_free = |worker: &RoomWorker| {
+            !plan.fences.contains_key(&worker.name) && taken.iter().all(|other| other.name != worker.name)
+        };
+        let Some(worker) = givers.iter().find(|worker| helps(worker) && is_free(worker) && may_give(worker, ledger))
+        else {
             taken.iter().for_each(|worker| ledger.charge(&worker.offer, worker.charge));
             return false;
         };

@@ -225,6 +225,13 @@ fn busy_workers_are_fenced_for_a_turn_until_the_groups_are_even() {
 }
 
 #[test]
+fn room_is_made_under_a_groups_limit_and_the_sites_at_once() {
+    let case = Case::new(&[4, 8]).site_limit(12).limit(Scope::Group("dyw".into()), cpus(8));
+    let full = case.full("juno", 4, true).full("juno", 4, true).full("dyw", 4, true);
+    check(full.jobs("dyw", 1, 8, 100).plan(), "-w0:making_room -w2:making_room 1:group_limit");
+}
+
+#[test]
 fn a_floor_keeps_idle_workers_and_is_filled_with_the_smallest_flavor() {
     let with_floor = |case: Case| plan(&policy("min_workers = 2"), case.0, Timestamp(0));
     let case = || Case::new(&[1, 4]);

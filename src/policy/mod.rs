@@ -55,6 +55,15 @@ pub struct Site {
     pub kind: SiteKind,
 }
 
+impl Site {
+    pub fn has_flavor(&self, flavor: &FlavorName) -> bool {
+        match &self.kind {
+            SiteKind::OpenStack(site) => site.flavors.contains_key(flavor),
+            SiteKind::Local(site) => site.flavors.contains_key(flavor),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum SiteKind {
     OpenStack(Box<OpenStackSite>),

@@ -46,7 +46,12 @@ pub struct Pool {
 struct Wanted {
     of_jobs: BTreeSet<String>,
     of_slots_by_themselves: BTreeSet<String>,
-    of_slots_by_jobs: BTreeMap<ScheddName, BTreeSet<String>>,
+    by_schedd: BTreeMap<ScheddName, WantedByJobs>,
+}
+
+struct WantedByJobs {
+    of_slots: BTreeSet<String>,
+    file_systems: BTreeSet<String>,
 }
 
 impl Pool {

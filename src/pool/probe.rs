@@ -1,7 +1,10 @@
 //! What `updraft check` tries on the pool: this host's rights, the hook, and one small job.
 
+use std::io::Write;
+
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{User, chown};
+use secrecy::ExposeSecret;
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -39,6 +42,25 @@ impl Pool {
         let matched = self.tools.run_with_input("condor_q", &arguments, "ClusterId = 1\nProcId = 0\n").await;
         ensure!(matched.is_ok_and(|rows| rows.trim() == "0"), "`start` is not a ClassAd expression");
         Ok(())
+    }
+
+    /// Signs in to the collector as a worker would, without advertising anything.
+    pub async fn accepts_token(&self, worker: &Worker, recipe: &Recipe) -> Result<()> {
+        let directory = tempfile::tempdir()?;
+        let mut token = tempfile::NamedTempFile::with_prefix_in("token", &directory)?;
+        token.write_all(self.mint_token(worker, recipe).await?.expose_secret().as_bytes())?;
+        let mut ping = self.tools.command("condor_ping", &["-type", "collector", "ADVERTISE_STARTD"]);
+        ping.envs(
+            ["_CONDOR_SEC_TOKEN_DIRECTORY", "_CONDOR_SEC_TOKEN_SYSTEM_DIRECTORY"].map(|name| (name, directory.path())),
+        );
+        // With the signing key in reach, the tool would make itself a better token.
+        ping.env("_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS", "IDTOKENS")
+            .env("_CONDOR_SEC_PASSWORD_DIRECTORY", directory.path());
+        ping.env("_CONDOR_SEC_TOKEN_POOL_SIGNING_KEY_FILE", directory.path().join("none"));
+        output(ping, "")
+            .await
+            .map(drop)
+            .context("the collector refuses them; this host needs its TRUST_DOMAIN and signing key")
     }
 
     pub async fn admits_workers(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use super::{
-    Pool,
+    Pool, WantedByJobs,
     ad::{self, Ad},
     matching::numbered,
 };
@@ -50,9 +50,9 @@ impl Pool {
         let are_new = self.add_shapes(&mut classes, known.collect()).await?;
         if are_new {
             let named: BTreeSet<_> = ads.iter().flat_map(|ad| ad.dependencies("Requirements").1).collect();
-            self.wanted()
-                .of_slots_by_jobs
-                .insert(schedd.clone(), named.into_iter().take(MOST_SLOT_ATTRIBUTES).collect());
+            let of_slots = named.into_iter().take(MOST_SLOT_ATTRIBUTES).collect();
+            let file_systems = ads.iter().filter_map(|ad| Some(ad.text("FileSystemDomain")?.to_lowercase())).collect();
+            self.wanted().by_schedd.insert(schedd.clone(), WantedByJobs { of_slots, file_systems });
         }
         if ads.iter().any(|ad| ad.text("JobMaterializeDigestFile").is_some()) {
             let factories =

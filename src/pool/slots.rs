@@ -1,5 +1,7 @@
 //! The collector's slots: this broker's workers, and free room on any other machine.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
 };
 use crate::model::*;
 
-const ATTRIBUTES: &str = "Name,PartitionableSlot,DynamicSlot,NumDynamicSlots,Draining,Cpus,Memory,Disk,GPUs,\
+const ATTRIBUTES: &str = "Name,PartitionableSlot,DynamicSlot,NumDynamicSlots,Draining,LastHeardFrom,Cpus,Memory,Disk,GPUs,\
                           TotalSlotCpus,TotalSlotMemory,TotalSlotGPUs,Start,UpdraftBroker,UpdraftReady,UpdraftResourceGroup";
 const FREE_ROOM: &str =
     "State == \"Unclaimed\" && Cpus > 0 && Memory > 0 && DynamicSlot =!= true && Draining =!= true && Offline =!= true";
@@ -16,15 +18,19 @@ const FREE_ROOM: &str =
 const GUEST: &str = "DynamicSlot =?= true && (split(UpdraftAllowed, \",\")[0] != UpdraftResourceGroup) =?= true";
 /// These change as a machine works, and do not make it another kind of machine.
 const PASSING: [&str; 8] = ["cpus", "memory", "disk", "gpus", "availablegpus", "numdynamicslots", "state", "activity"];
-const PASSING_PARTS: [&str; 6] = ["loadavg", "idle", "time", "entered", "clock", "cpubusy"];
+const PASSING_PARTS: [&str; 7] = ["loadavg", "idle", "time", "entered", "clock", "cpubusy", "lastheard"];
 
 impl Pool {
     pub async fn slots(&self) -> Result<Slots> {
-        let (attributes, sets_names_apart) = {
+        let (attributes, sets_names_apart, domains) = {
             let wanted = self.wanted();
-            let named = wanted.of_slots_by_jobs.values().flatten().chain(&wanted.of_slots_by_themselves);
-            let named: std::collections::BTreeSet<_> = named.map(String::as_str).collect();
-            (named.iter().copied().chain([ATTRIBUTES]).collect::<Vec<_>>().join(","), named.contains("name"))
+            let named = wanted.by_schedd.values().flat_map(|jobs| &jobs.of_slots).chain(&wanted.of_slots_by_themselves);
+            let named: BTreeSet<_> = named.map(String::as_str).collect();
+            (
+                named.iter().copied().chain([ATTRIBUTES]).collect::<Vec<_>>().join(","),
+                named.contains("name"),
+                wanted.by_schedd.values().flat_map(|jobs| jobs.file_systems.clone()).collect(),
+            )
         };
         let broker = quote(&self.identity.broker);
         let constraint =
@@ -40,11 +46,23 @@ impl Pool {
                 Some(worker) if partitionable => {
                     let jobs = ad.count("NumDynamicSlots").unwrap_or(0);
                     let (ready, draining) = (ad.is_true("UpdraftReady"), ad.is_true("Draining"));
-                    slots.workers.insert(worker, WorkerSlot { free, jobs, guests: 0, ready, draining });
+                    slots.workers.insert(
+                        worker,
+                        WorkerSlot {
+                            free,
+                            jobs,
+                            guests: 0,
+                            ready,
+                            draining,
+                            sent: ad.count("LastHeardFrom").unwrap_or(0),
+                        },
+                    );
                 }
                 Some(worker) => guests.push(worker),
                 None => drop(
-                    slots.machines.insert(name, MachineSlot { kind: kind(ad, sets_names_apart), free, partitionable }),
+                    slots
+                        .machines
+                        .insert(name, MachineSlot { kind: kind(ad, sets_names_apart, &domains), free, partitionable }),
                 ),
             }
         }
@@ -98,8 +116,17 @@ pub fn slot_name(worker: &WorkerName) -> String {
     format!("slot1@{}", Worker::machine(worker))
 }
 
-fn kind(ad: &Ad, sets_names_apart: bool) -> KindId {
+fn kind(ad: &Ad, sets_names_apart: bool, jobs_file_systems: &BTreeSet<String>) -> KindId {
+    // By default each machine is its own file system domain, which matters only if a job shares it.
+    let is_shared =
+        ad.text("FileSystemDomain").is_some_and(|domain| jobs_file_systems.contains(&domain.to_lowercase()));
+    let is_own_host = ad
+        .text("Name")
+        .zip(ad.text("FileSystemDomain"))
+        .is_some_and(|(name, domain)| name.ends_with(&format!("@{domain}")));
+    let is_incidental =
+        |name| (name == "name" && !sets_names_apart) || (name == "filesystemdomain" && is_own_host && !is_shared);
     let is_passing = |name: &str| PASSING.contains(&name) || PASSING_PARTS.iter().any(|part| name.contains(part));
-    let lasting = ad.entries().filter(|&(name, _)| !is_passing(name) && (sets_names_apart || name != "name"));
+    let lasting = ad.entries().filter(|&(name, _)| !is_passing(name) && !is_incidental(name));
     KindId(fingerprint(lasting.flat_map(|(name, value)| [name, value])))
 }

@@ -49,7 +49,7 @@ impl Pool {
     }
 
     /// A token that lets one machine advertise itself for one group, and nothing more.
-    async fn mint_token(&self, worker: &Worker, recipe: &Recipe) -> Result<SecretString> {
+    pub(super) async fn mint_token(&self, worker: &Worker, recipe: &Recipe) -> Result<SecretString> {
         let identity = format!("{}+{}@{}", Worker::machine(&worker.name), worker.offer.group, hook::WORKER_DOMAIN);
         let lifetime = recipe.token_lifetime.as_secs().to_string();
         let mut arguments = vec!["-identity", &identity, "-lifetime", &lifetime];
@@ -144,12 +144,13 @@ fn admits(Launch { worker, first_call, first_call_for }: &Launch) -> String {
     if worker.is_check() {
         return format!("TARGET.UpdraftCheck =?= {}", quote(&worker.name));
     }
-    // Otherwise small jobs could take each worker that was booted for a large one. A shape counts
+    // Otherwise guests or small jobs could take each worker that was booted for another. A shape counts
     // a request of zero as one, so that much is asked of no job.
     let [cpus, memory] = [first_call.cpus, first_call.memory].map(|amount| if amount > 1 { amount } else { 0 });
     format!(
         "MY.DynamicSlot =?= true || MY.Cpus < MY.TotalSlotCpus || time() > (MY.UpdraftReadySince ?: MY.DaemonStartTime) + {} \
-         || (ceiling(TARGET.RequestCpus) >= {cpus} && ceiling(TARGET.RequestMemory) >= {memory} && (TARGET.RequestGPUs ?: 0) >= {})",
+         || (ceiling(TARGET.RequestCpus) >= {cpus} && ceiling(TARGET.RequestMemory) >= {memory} && (TARGET.RequestGPUs ?: 0) >= {} \
+         && split(TARGET.UpdraftAllowed, \",\")[0] == MY.UpdraftResourceGroup)",
         first_call_for.as_secs(),
         first_call.gpus,
     )

@@ -3,7 +3,7 @@
 
 use std::{fs::File, path::Path};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde_json::to_string as json;
 use sqlx::{AnyPool, any::AnyPoolOptions, query, query_as, query_scalar};
@@ -50,8 +50,18 @@ impl Store {
         ))
     }
 
-    pub async fn load(&self) -> Result<Stored> {
+    /// Under another name the broker would not know its workers' ads, nor find their servers.
+    pub async fn load(&self, broker: &BrokerName) -> Result<Stored> {
         let workers = query_scalar("SELECT record FROM workers ORDER BY name").fetch_all(&self.0).await?;
+        let earlier: Option<String> = query_scalar("SELECT name FROM broker").fetch_optional(&self.0).await?;
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| **earlier != **broker && !workers.is_empty()) {
+            bail!(
+                "this broker is now named {broker}, but has workers from when it was {earlier}; set name = \"{earlier}\""
+            );
+        }
+        let naming = if earlier.is_some() { "UPDATE broker SET name = $1" } else { "INSERT INTO broker VALUES ($1)" };
+        query(naming).bind(&**broker).execute(&self.0).await?;
+
         let latest =
             query_scalar("SELECT record FROM failures ORDER BY failed_at DESC LIMIT $1").bind(Failure::RECENT as i64);
         let mut failures = parse_all(latest.fetch_all(&self.0).await?)?;

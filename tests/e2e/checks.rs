@@ -78,6 +78,15 @@ fn check_online_names_a_missing_hook_and_missing_rights() {
 }
 
 #[test]
+fn check_online_notices_tokens_that_the_collector_would_refuse() {
+    let world = World::new(&format!("{}{GROUPS}", local_site(SMALL, 2)), "");
+    let mut check = world.updraft(&["check", "--online"]);
+    check.env("_CONDOR_TRUST_DOMAIN", "elsewhere");
+    let failures = failures(&world, check);
+    assert!(failures.len() == 1 && failures[0].contains("TRUST_DOMAIN"), "{failures:?}");
+}
+
+#[test]
 fn commands_say_plainly_what_is_wrong() {
     let world = World::without_pool(GROUPS);
     let says = |arguments: &[&str], expected: &str| {

@@ -131,7 +131,10 @@ fn free_room_on_a_physical_machine_comes_first_for_the_jobs_that_may_use_it() {
 
 #[test]
 fn a_class_that_stays_unmatched_beside_free_room_boots_no_more_and_its_worker_goes() {
-    let config = format!("{}[defaults]\nidle_grace = '1s'\n{GROUPS}", local_site(SMALL, 100));
+    let config = format!(
+        "{}[defaults]\nidle_grace = '1s'\ncondor_config = 'UPDATE_INTERVAL = 5'\n{GROUPS}",
+        local_site(SMALL, 100)
+    );
     let mut world = World::new(&config, "NEGOTIATOR_JOB_CONSTRAINT = false\n");
     world.submit(ALICE, "queue 2");
     world.serve();
@@ -139,6 +142,19 @@ fn a_class_that_stays_unmatched_beside_free_room_boots_no_more_and_its_worker_go
     assert!(matches!(status.waiting[0].reason, Reason::Unmatched { retry } if retry > status.now));
     world.wait_until_empty();
     assert_eq!(world.boots(), 1);
+}
+
+#[test]
+fn a_machine_that_htcondor_never_matches_holds_no_job_back_for_long() {
+    let mut world = World::new(
+        &format!("{}{GROUPS}", local_site(SMALL, 100)),
+        "NEGOTIATOR_SLOT_CONSTRAINT = Machine != \"pm.lab\"\n",
+    );
+    world.lab(&["worker", "pm", "4", "8000"]);
+    world.submit(ALICE, "queue 4");
+    world.serve();
+    world.wait_for_reasons(&[("free_room", 4)]);
+    assert!(world.completed(4).iter().all(|(_, worker)| worker.starts_with("updraft-juno-")));
 }
 
 #[test]

@@ -59,6 +59,10 @@ fn a_restart_adopts_running_vms_even_without_its_database() {
     wait_until("the jobs to run", || world.running().len() == 2);
 
     world.kill();
+    let renamed = std::fs::read_to_string(world.path("updraft.toml")).unwrap().replace(&world.name, "other");
+    std::fs::write(world.path("renamed.toml"), renamed).unwrap();
+    let refused = attempt(world.updraft(&["serve", "--config"]).arg(world.path("renamed.toml")), "");
+    assert!(all_text(&refused).contains(&format!("set name = \"{}\"", world.name)), "{}", all_text(&refused));
     for file in ["updraft.db", "updraft.db-wal", "updraft.db-shm"] {
         std::fs::remove_file(world.path(file)).unwrap();
     }

@@ -60,10 +60,9 @@ fn after_a_change_old_workers_retire_only_once_a_canary_has_joined() {
     let config = |keys: &str| {
         format!("{}join_timeout = '8s'\n[group.juno]\nmembers = ['{ALICE}']\n{keys}\n", local_site(SMALL, 20))
     };
-    let mut world = World::new(&config("attributes = { Release = 1 }"), "");
     // The short timeout is for the broken canary alone.
     let patient = |keys: &str| config(keys).replace("'8s'", "'5m'");
-    world.configure(&patient("attributes = { Release = 1 }"));
+    let mut world = World::new(&patient("attributes = { Release = 1 }"), "");
     world.serve();
     world.submit_gated(ALICE, "request_cpus = 2\nqueue");
     let old = wait_for("the job to run", || world.running().pop());

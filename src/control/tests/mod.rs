@@ -170,3 +170,39 @@ fn a_crash_at_any_second_loses_no_job_and_leaks_no_server() {
         );
     }
 }
+
+#[test]
+fn a_worker_that_comes_back_while_its_delete_fails_is_fenced_again() {
+    let mut stage = Stage::busy(1, "");
+    stage.faults.deletes_fail = true;
+    stage.vms.values_mut().for_each(|vm| (vm.state, vm.is_busy) = (ServerState::Off, false));
+    stage.run(minutes(5));
+    stage.crash();
+    stage.vms.values_mut().for_each(|vm| (vm.state, vm.is_busy) = (ServerState::Running, true));
+    stage.faults.deletes_fail = false;
+    stage.run(minutes(30));
+    assert_eq!(stage.status().workers[0].worker.phase, Phase::Fenced(Departure::PoweredOff));
+}
+
+#[test]
+fn the_twin_of_a_repeated_create_is_counted_and_goes_only_without_a_job() {
+    let mut stage = Stage::busy(1, "");
+    let twin = stage.vms.values().next().unwrap().clone();
+    stage.finish_jobs();
+    stage.vms.insert("zz".into(), twin);
+    stage.run(minutes(60));
+    assert_eq!((stage.count(DELETE), stage.status().groups[0].usage.workers), (0, 2));
+    stage.finish_jobs();
+    stage.run(minutes(5));
+    assert_eq!(stage.vms.len(), 0);
+}
+
+#[test]
+fn no_job_waits_for_a_worker_that_is_past_its_join_deadline() {
+    let mut stage = Stage::new("");
+    stage.idle = 1;
+    stage.run(seconds(10));
+    stage.vms.values_mut().for_each(|vm| vm.state = ServerState::Other("PAUSED".into()));
+    stage.run(minutes(25));
+    assert_eq!((stage.idle, stage.count(DELETE)), (0, 0));
+}

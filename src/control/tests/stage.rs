@@ -12,6 +12,7 @@ use crate::{
 const SIZE: Resources = Resources { cpus: 1, memory: 2048, disk: 1024, gpus: 0 };
 const BOOT_TIME: Duration = seconds(20);
 
+#[derive(Clone)]
 pub struct Vm {
     pub mark: Mark,
     pub is_busy: bool,
@@ -146,9 +147,11 @@ impl Stage {
             }
             Action::Learn(name) => Event::Learnt(name, Ok((SIZE, "ad".into()))),
             Action::ReadTemplates => Event::Templates(Ok(Templates::new())),
-            Action::FindJobs(..) => Event::Occupied(
-                schedd.map(|()| self.vms.iter().filter(|(_, vm)| vm.is_busy).map(|(name, _)| name.clone()).collect()),
-            ),
+            Action::FindJobs(..) => {
+                Event::Occupied(schedd.map(|()| {
+                    self.vms.iter().filter(|(_, vm)| vm.is_busy).map(|(_, vm)| vm.mark.name.clone()).collect()
+                }))
+            }
             Action::ReadCatalog(site) => {
                 Event::Catalog(site, Ok(Catalog { flavors: [("c1".into(), SIZE)].into(), ..Catalog::default() }))
             }
@@ -181,9 +184,10 @@ impl Stage {
             guests: 0,
             ready: true,
             draining: vm.is_fenced,
+            sent: self.now.0 as u64,
         };
         let listed = self.vms.iter().filter(|(_, vm)| vm.is_advertised && !self.faults.collector_empty);
-        Slots { workers: listed.map(|(name, vm)| (name.clone(), slot(vm))).collect(), ..Slots::default() }
+        Slots { workers: listed.map(|(_, vm)| (vm.mark.name.clone(), slot(vm))).collect(), ..Slots::default() }
     }
 
     fn site(&self, known: Vec<ServerId>, with_quota: bool) -> Result<SiteReading, SiteError> {
@@ -205,6 +209,7 @@ impl Stage {
 
     fn call(&mut self, name: &WorkerName, call: Call) -> Reply {
         self.calls.push(call.clone());
+        let name = &name.strip_prefix("twin-").map_or(name.clone(), Into::into);
         let reachable = self
             .vms
             .get_mut(name)

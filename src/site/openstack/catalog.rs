@@ -36,6 +36,22 @@ fn explain(kind: &str, name: &str, error: &osauth::Error) -> SiteError {
     })
 }
 
+/// One flavor or image that has gone must not stop the others.
+fn tolerate<T>(
+    kind: &str,
+    name: &str,
+    found: Result<T, osauth::Error>,
+    catalog: &mut Catalog,
+) -> Result<Option<T>, SiteError> {
+    match found {
+        Err(error) if matches!(error.kind(), ErrorKind::ResourceNotFound | ErrorKind::TooManyItems) => {
+            catalog.problems.push(explain(kind, name, &error).message);
+            Ok(None)
+        }
+        found => found.map(Some).map_err(|error| explain(kind, name, &error)),
+    }
+}
+
 impl OpenStack {
     pub(super) async fn read_catalog(&self) -> Result<Catalog, SiteError> {
         let (mut catalog, mut known) = (Catalog::default(), Known::default());
@@ -44,7 +60,7 @@ impl OpenStack {
                 .api
                 .with_session(|session| async { openstack::Cloud::from(session).get_flavor(&**name).await })
                 .await;
-            let flavor = found.map_err(|error| explain("flavor", name, &error))?;
+            let Some(flavor) = tolerate("flavor", name, found, &mut catalog)? else { continue };
             let specs =
                 ["resources:VGPU", "resources:PGPU"].into_iter().filter_map(|spec| flavor.extra_specs().get(spec));
             let root_gib = self.site.server.volume_gib.unwrap_or(flavor.root_size());

@@ -30,6 +30,9 @@ const CREATE_DEADLINE: Duration = minutes(5);
 /// A console is not worth holding a delete up for.
 const CONSOLE_DEADLINE: Duration = seconds(15);
 
+/// A cell that is down answers 500 for each of its servers, so one reading asks no further.
+const MOST_UNANSWERED: u32 = 10;
+
 pub struct OpenStack {
     name: SiteName,
     site: OpenStackSite,
@@ -111,13 +114,20 @@ impl Cloud for OpenStack {
             SiteReading { quota: if with_quota { Some(self.quota().await?) } else { None }, ..SiteReading::default() };
         let mut listed = self.list().await?;
         // A cell that is down makes its servers vanish from a list, but not from their own URL.
-        for id in known {
-            if !listed.contains_key(id) {
+        let mut unanswered = 0;
+        for id in known.iter().filter(|id| !listed.contains_key(*id)).collect::<Vec<_>>() {
+            let mut server = json!({ "id": id, "status": "UNKNOWN" });
+            if unanswered < MOST_UNANSWERED {
                 match self.api.send(&Request::nova(Method::GET, &["servers", id])).await? {
-                    response if response.is_missing() => reading.gone.push(id.clone()),
-                    response => drop(listed.insert(id.clone(), response.success()?.body["server"].clone())),
+                    response if response.is_missing() => {
+                        reading.gone.push(id.clone());
+                        continue;
+                    }
+                    response if response.status.is_server_error() => unanswered += 1,
+                    response => server = response.success()?.body["server"].clone(),
                 }
             }
+            listed.insert(id.clone(), server);
         }
         *self.soft_deleted.lock().await =
             listed.iter().filter(|(_, json)| json["status"] == "SOFT_DELETED").map(|(id, _)| id.clone()).collect();

@@ -1,6 +1,11 @@
 -- Only BIGINT and TEXT, which SQLite and PostgreSQL share. Times are epoch milliseconds, and each
 -- `record` is the JSON of the model's type.
 
+-- One row: the name that the workers below were made under.
+CREATE TABLE broker (
+    name TEXT PRIMARY KEY
+);
+
 CREATE TABLE workers (
     name TEXT PRIMARY KEY,
     record TEXT NOT NULL

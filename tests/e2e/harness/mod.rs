@@ -25,7 +25,7 @@ pub const BOB: &str = "updraft-bob";
 pub const GROUPS: &str = "[group.juno]\nmembers = ['updraft-alice']\n[group.dyw]\nmembers = ['@updraft-dyw']\n";
 
 /// Far above what any step takes. It only ends a test that has failed.
-const DEADLINE: Duration = Duration::from_secs(130);
+const DEADLINE: Duration = Duration::from_secs(300);
 
 pub fn lab_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab").join(name)
