@@ -33,7 +33,7 @@ clean_up() {
     # Local workers outlive the broker, as VMs do.
     local file pid
     for file in "$LAB_DIR"/workers/*/*/pid; do
-        [[ -f $file ]] && pid=$(<"$file") && kill -QUIT "$pid" 2>/dev/null || continue
+        { [[ -f $file ]] && pid=$(<"$file") && kill -QUIT "$pid" 2>/dev/null; } || continue
         while grep -qs "$LAB_DIR" "/proc/$pid/environ"; do sleep 0.2; done
     done
     stop_cloud

@@ -35,7 +35,7 @@ fn max_lifetime_retires_a_busy_worker_without_evicting_and_the_floor_is_kept() {
     world.kill();
     world.serve();
     assert_eq!(phase_of(&world, &old), Some(Phase::Fenced(Departure::Lifetime)));
-    assert_eq!(world.running(), [old.clone()]);
+    assert_eq!(world.running(), [old.as_str()]);
 
     world.open_gate();
     world.completed(1);
