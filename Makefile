@@ -1,13 +1,17 @@
 CLOUD ?= local
 # Debian's sid has HTCondor 25, and trixie has 23.9.
 TESTS = cargo test --locked --test e2e -- --test-threads 4
-SHELL_SCRIPTS = .ci/run benches/race/updraft scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
+SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
 TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build demo lint test test-all
+.PHONY: bench build demo lint test test-all
 
 build:
 	cargo build --locked --release
+
+bench: build
+	benches/hook.sh $(TARGET_DIR)/release/updraft sid
+	benches/hook.sh $(TARGET_DIR)/release/updraft trixie
 
 demo:
 	cargo build --locked

@@ -1,5 +1,6 @@
 //! updraft boots and reclaims the VMs of an HTCondor pool. `docs/architecture.md` is the map.
 
+pub mod audit;
 pub mod cli;
 pub mod control;
 pub mod daemon;

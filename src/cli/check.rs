@@ -2,15 +2,16 @@
 
 use std::{process::ExitCode, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::json;
 
 use super::check_boot;
 use crate::{
+    audit::{self, counted},
     daemon::Executor,
     model::*,
-    policy::{Identity, Policy, Recipe},
+    policy::{Coverage, Identity, Policy, Recipe},
     pool::{self, Pool},
     site,
 };
@@ -73,9 +74,8 @@ impl Report {
 
 pub async fn run(policy: Policy, options: Options, json: bool) -> Result<ExitCode> {
     let (policy, mut report) = (Arc::new(policy), Report { json, checks: Vec::new() });
-    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     report.add("configuration", scripts_fit(&policy), |()| {
-        format!("{}, {}", count(policy.sites.len(), "site"), count(policy.groups.len(), "group"))
+        format!("{}, {}", counted(policy.sites.len(), "site"), counted(policy.groups.len(), "group"))
     });
     if (options.online || options.boot)
         && let Some(executor) = online(policy, &mut report).await
@@ -116,11 +116,12 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
         "database",
         tempfile::tempfile_in(directory).with_context(|| format!("cannot write in {}", directory.display())),
     );
-    report.add("members", pool::directory::roster(&policy).await, |roster| format!("{} in all", roster.0.len()));
+    let roster = report
+        .add("members", pool::directory::roster(&policy).await, |roster| format!("{} in all", roster.users.len()));
     let pool = report.add("HTCondor's tools", Pool::open(policy.clone()).await, |pool| {
         pool.version.trim_matches(['$', ' ']).to_owned()
     })?;
-    check_pool(&pool, report).await;
+    check_pool(&pool, &roster.unwrap_or_default().digest(), report).await;
 
     let clouds = report.pass("sites' credentials", site::open(&policy, &pool.identity))?;
     let samples = samples(&policy, &pool.identity);
@@ -169,7 +170,7 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
     Some(Executor { policy, pool, clouds, store: None })
 }
 
-async fn check_pool(pool: &Pool, report: &mut Report) {
+async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {
     let daemons = async {
         let daemons = pool.daemons().await?;
         ensure!(!daemons.schedds.is_empty(), "it lists no schedd");
@@ -178,22 +179,30 @@ async fn check_pool(pool: &Pool, report: &mut Report) {
     let Some(daemons) = report.pass(format_args!("collector {}", pool.identity.collector), daemons.await) else {
         return;
     };
-    report.pass("collector: the hook", pool.admits_workers().await);
-    for (daemon, right, purpose) in [
+    let has_sites = !pool.policy.sites.is_empty();
+    if has_sites {
+        report.pass("collector: the hook", pool.admits_workers().await.then_some(()).context(audit::CLOSED_COLLECTOR));
+    }
+    let rights = [
         ("collector", "ADMINISTRATOR", "drain workers"),
         ("collector", "ADVERTISE_STARTD", "remove slots' ads"),
         ("collector", "ADVERTISE_MASTER", "remove masters' ads"),
         ("negotiator", "ADMINISTRATOR", "start a cycle"),
-    ] {
+    ];
+    for (daemon, right, purpose) in rights.into_iter().filter(|_| has_sites) {
         report.pass(format_args!("{daemon}: right to {purpose} ({right})"), pool.has_right(daemon, right).await);
     }
     report.add("negotiator", pool.negotiator().await, |negotiator| {
         negotiator.cycle.map(|cycle| format!("a cycle every {}", roughly(cycle))).unwrap_or_default()
     });
-    for name in daemons.schedds.keys() {
+    let covered = Coverage::new(&pool.policy).schedds;
+    for (name, ad) in &daemons.schedds {
         let idle = |queue: &Queue| format!("{} idle", queue.classes.iter().map(|class| class.idle).sum::<u64>());
-        if report.add(format_args!("schedd {name}"), pool.queue(name).await, idle).is_some() {
-            report.pass(format_args!("schedd {name}: the hook"), pool.has_hook(name).await);
+        if report.add(format_args!("schedd {name}"), pool.queue(name).await, idle).is_some()
+            && covered.contains(&ad.host)
+        {
+            let fault = ad.hook.fault(digest).map_or(Ok(()), |(_, fault)| Err(anyhow!("it {fault}")));
+            report.pass(format_args!("schedd {name}: the hook"), fault);
         }
     }
 }

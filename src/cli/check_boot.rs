@@ -81,10 +81,19 @@ async fn submitter(executor: &Executor, target: &Target) -> Result<(Option<User>
     let (roster, is_root) = (pool::directory::roster(&executor.policy).await?, Uid::effective().is_root());
     let me = User::from_uid(Uid::effective())?.context("this user has no name")?.name;
     ensure!(is_root || target.user.as_ref().is_none_or(|user| *user == me), "only root may use --user");
-    let names: Vec<_> =
-        if is_root { target.user.as_ref().map_or(roster.0.keys().collect(), |user| vec![user]) } else { vec![&me] };
+    let names: Vec<_> = if is_root {
+        target.user.as_ref().map_or(roster.users.keys().map(|user| &user.name).collect(), |user| vec![user])
+    } else {
+        vec![&me]
+    };
     let found = names.into_iter().find_map(|name| {
-        let group = roster.group_of(name, target.group.as_deref())?;
+        let domain = executor.pool.identity.uid_domain.to_lowercase();
+        let group = roster.group_for(&Submitter {
+            owner: name.clone(),
+            domain,
+            asked: target.group.clone(),
+            ..Submitter::default()
+        })?;
         Some((User::from_name(name).ok()?.filter(|user| !user.uid.is_root())?, group.clone()))
     });
     let (user, group) = found.context(

@@ -2,6 +2,7 @@
 
 mod check;
 mod check_boot;
+mod hook;
 mod serve;
 mod status;
 
@@ -12,7 +13,7 @@ use clap::{Parser, Subcommand};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{policy::Policy, pool};
+use crate::policy::Policy;
 
 /// Boots VMs for an HTCondor pool's idle jobs, and removes them when the jobs are done.
 #[derive(Parser)]
@@ -43,19 +44,9 @@ enum Command {
     Status,
     /// Check the configuration, and optionally the pool and the sites
     Check(check::Options),
-    /// The HTCondor configuration that gives each job its group
+    /// The HTCondor configuration under which a job runs only where its group may
     #[command(subcommand)]
-    Hook(Hook),
-}
-
-#[derive(Subcommand)]
-enum Hook {
-    /// Write the files to include in HTCondor's configuration
-    Render {
-        /// Where they go; they work from there
-        #[arg(long, value_name = "DIR")]
-        out: PathBuf,
-    },
+    Hook(hook::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -80,13 +71,7 @@ async fn run(Cli { config, json, command }: Cli) -> Result<ExitCode> {
         Command::Serve(options) => serve::run(policy, options, json).await?,
         Command::Status => status::run(&policy, json).await?,
         Command::Check(options) => return check::run(policy, options, json).await,
-        Command::Hook(Hook::Render { out }) => {
-            let paths = pool::hook::render(&policy, &pool::directory::roster(&policy).await?, &out)?;
-            match json {
-                true => print(json!({ "files": paths })),
-                false => paths.iter().for_each(|path| print(path.display())),
-            }
-        }
+        Command::Hook(command) => return hook::run(policy, command, json).await,
     }
     Ok(ExitCode::SUCCESS)
 }

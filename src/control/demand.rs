@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Broker, Mode, pool_view::Schedd};
+use super::{Broker, pool_view::Schedd};
 use crate::{
     model::*,
     plan::{Request, RequestId},
@@ -49,7 +49,7 @@ impl<'a> Headroom<'a> {
         let groups = accounting.match_indices('.').map(|(dot, _)| &accounting[..dot]);
         let quotas = groups
             .filter_map(|group| Some((Cap::Quota(group), cpus as f64, *self.negotiator.quotas.get(group)? as f64)));
-        limits.chain(quotas).chain([(Cap::Schedd(schedd), 1.0, self.schedds[schedd].max_running as f64)]).collect()
+        limits.chain(quotas).chain([(Cap::Schedd(schedd), 1.0, self.schedds[schedd].ad.max_running as f64)]).collect()
     }
 
     fn take(&mut self, schedd: &'a ScheddName, draws: &'a Draws, cpus: u64, count: u64) {
@@ -77,21 +77,12 @@ impl<'a> Headroom<'a> {
 }
 
 impl Broker {
-    pub(super) fn group_of(&self, submitter: &Submitter) -> Result<GroupName, Reason> {
-        let group = match (&submitter.stamp, &self.mode) {
-            (Some(stamp), _) => Some(stamp),
-            (None, Mode::DryRun(roster)) => roster.group_of(&submitter.owner, submitter.asked.as_deref()),
-            (None, Mode::Live) => return Err(Reason::Unstamped),
-        };
-        group.filter(|group| self.policy.groups.contains_key(*group)).cloned().ok_or(Reason::Forbidden)
-    }
-
     /// A class's group and shape, or why its jobs can never have a worker.
-    pub(super) fn admit(&self, class: &JobClass) -> Result<(GroupName, Resources), Reason> {
+    pub(super) fn admit(&self, schedd: &ScheddName, class: &JobClass) -> Result<(GroupName, Resources), Reason> {
         if let Some(name) = class.foreign_universe.clone() {
             return Err(Reason::Universe { name });
         }
-        Ok((self.group_of(&class.submitter)?, class.shape.ok_or(Reason::UnknownSize)?))
+        Ok((self.group_of(schedd, &class.submitter)?, class.shape.ok_or(Reason::UnknownSize)?))
     }
 
     pub(super) fn demand(&self) -> Demand<'_> {
@@ -101,7 +92,7 @@ impl Broker {
             for class in &schedd.queue.classes {
                 let mut count = class.idle + class.unmaterialized;
                 let left_out = demand.left_out.entry(class.id).or_default();
-                let (group, shape) = match self.admit(class) {
+                let (group, shape) = match self.admit(name, class) {
                     Ok(admitted) => admitted,
                     Err(reason) => {
                         left_out.push((count, reason));

@@ -110,8 +110,12 @@ impl Tracked {
 
 impl Fleet {
     pub fn new(workers: Vec<Worker>, failures: Vec<Failure>, now: Timestamp) -> Self {
+        let track = |record: Worker| {
+            let is_failure_recorded = failures.iter().any(|failure| failure.worker == record.name);
+            (record.name.clone(), Tracked { is_failure_recorded, ..Tracked::new(record, now) })
+        };
         Self {
-            workers: workers.into_iter().map(|record| (record.name.clone(), Tracked::new(record, now))).collect(),
+            workers: workers.into_iter().map(track).collect(),
             failures: failures.into(),
             orphan_ads: BTreeMap::new(),
             dead_ads: BTreeSet::new(),

@@ -53,8 +53,10 @@ impl Broker {
             self.forecasts.offers.values().map(|forecast| Place { kind: forecast.kind, slot: forecast.slot.clone() });
         let places = offers
             .chain(machines.into_iter().map(|(kind, name)| Place { kind, slot: SlotKind::Machine(name.clone()) }));
-        let admitted = |class| Some((class, self.admit(class).ok()?));
-        let classes: Vec<_> = self.pool.classes().filter_map(admitted).collect();
+        let admitted = self.pool.schedds.iter().flat_map(|(name, schedd)| {
+            schedd.queue.classes.iter().filter_map(|class| Some((class, self.admit(name, class).ok()?)))
+        });
+        let classes: Vec<_> = admitted.collect();
 
         let (mut missing, mut expired) = (Vec::new(), Vec::new());
         for place in places {

@@ -1,6 +1,6 @@
 //! What goes into the core, and what comes out.
 
-use crate::model::*;
+use crate::{model::*, policy::UnixGroups};
 
 /// The text says what failed, on which object.
 pub type Reading<T> = Result<T, String>;
@@ -9,6 +9,7 @@ pub type Reading<T> = Result<T, String>;
 pub enum Event {
     Tick,
     Daemons(Reading<Daemons>),
+    Directory(Reading<UnixGroups>),
     Negotiator(Reading<Negotiator>),
     Queue(ScheddName, Reading<Queue>),
     Slots(Reading<Slots>),
@@ -44,6 +45,7 @@ pub struct Effects {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     ReadDaemons,
+    ReadDirectory,
     ReadNegotiator,
     ReadQueue(ScheddName),
     ReadSlots,

@@ -20,6 +20,7 @@ mod site_view;
 mod supply;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod unmatched;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -28,19 +29,19 @@ pub use messages::*;
 
 use self::{
     brakes::Brakes, fleet::Fleet, forecast::Forecasts, matching::Matcher, pool_view::PoolView, site_view::SiteView,
-    unmatched::Watches,
+    trust::Trust, unmatched::Watches,
 };
 use crate::{
     model::{SiteName, Stored, Timestamp, Waiting, seconds},
     plan::Plan,
-    policy::{Identity, Policy, Roster},
+    policy::{Identity, Policy},
 };
 
 #[derive(Clone, Debug)]
 pub enum Mode {
     Live,
-    /// Plans and reports, and asks for nothing but readings. The roster stands in for the hook.
-    DryRun(Roster),
+    /// Plans and reports, and asks for nothing but readings.
+    DryRun,
 }
 
 pub struct Broker {
@@ -49,6 +50,7 @@ pub struct Broker {
     mode: Mode,
     random: fastrand::Rng,
     pool: PoolView,
+    trust: Trust,
     sites: BTreeMap<SiteName, SiteView>,
     watches: Watches,
     matcher: Matcher,
@@ -83,6 +85,7 @@ impl Broker {
         }
         Ok(Self {
             sites: policy.sites.keys().map(|name| (name.clone(), SiteView::default())).collect(),
+            trust: Trust::new(&policy),
             policy,
             identity,
             mode,
@@ -109,6 +112,7 @@ impl Broker {
         match event {
             Event::Tick => self.tick(),
             Event::Daemons(reading) => self.on_daemons(reading),
+            Event::Directory(reading) => self.on_directory(reading),
             Event::Negotiator(reading) => self.on_negotiator(reading),
             Event::Queue(schedd, reading) => self.on_queue(&schedd, reading),
             Event::Slots(reading) => self.on_slots(reading),
@@ -130,6 +134,7 @@ impl Broker {
             self.pass();
             (self.has_news, self.last_pass) = (false, self.now);
         }
+        self.read_directory();
         self.read_pool();
         self.read_sites();
     }

@@ -28,7 +28,7 @@ pub struct PoolView {
 pub struct Schedd {
     pub poll: Poll,
     pub queue: Queue,
-    pub max_running: u64,
+    pub ad: ScheddAd,
     listed: Timestamp,
 }
 
@@ -65,7 +65,12 @@ impl PoolView {
 impl Broker {
     pub(super) fn read_pool(&mut self) {
         let (pool, actions, now) = (&mut self.pool, &mut self.effects.actions, self.now);
-        if pool.daemons_poll.start(seconds(if pool.schedds.is_empty() { 2 } else { 30 }), now) {
+        // A stamp that is not trusted may only be newer than what we know of the hook or the members.
+        let is_behind = pool.schedds.is_empty()
+            || self.waiting.iter().any(|waiting| {
+                matches!(waiting.reason, Reason::NoHook { .. } | Reason::WrongStamp | Reason::Forbidden)
+            });
+        if pool.daemons_poll.start(seconds(if is_behind { 2 } else { 30 }), now) {
             actions.push(Action::ReadDaemons);
         }
         if pool.negotiator_poll.start(minutes(1), now) {
@@ -106,9 +111,12 @@ impl Broker {
         else {
             return;
         };
-        for (name, max_running) in daemons.schedds {
+        for (name, ad) in daemons.schedds {
             let schedd = pool.schedds.entry(name).or_default();
-            (schedd.max_running, schedd.listed) = (max_running, now);
+            if schedd.ad.hook != ad.hook {
+                self.trust.poll.hurry();
+            }
+            (schedd.ad, schedd.listed) = (ad, now);
         }
         pool.schedds.retain(|_, schedd| now - schedd.listed < FORGET_SCHEDD || schedd.poll.is_fresh(now));
     }

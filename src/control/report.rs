@@ -26,11 +26,11 @@ impl Broker {
                     first_job: Some(class.first_job.clone()),
                     shape: class.shape,
                 };
-                add(self.group_of(&class.submitter).ok(), subject, outcomes);
+                add(self.group_of(name, &class.submitter).ok(), subject, outcomes);
             }
             let mut held: BTreeMap<_, u64> = BTreeMap::new();
             for (submitter, count) in &schedd.queue.held {
-                *held.entry(self.group_of(submitter).ok()).or_default() += count;
+                *held.entry(self.group_of(name, submitter).ok()).or_default() += count;
             }
             for (group, count) in held {
                 add(
@@ -105,8 +105,12 @@ impl Broker {
 
     pub fn sources(&self, now: Timestamp) -> Vec<SourceStatus> {
         let pool = &self.pool;
-        let fixed =
-            [("collector", &pool.daemons_poll), ("slots", &pool.slots_poll), ("negotiator", &pool.negotiator_poll)];
+        let fixed = [
+            ("collector", &pool.daemons_poll),
+            ("slots", &pool.slots_poll),
+            ("negotiator", &pool.negotiator_poll),
+            ("unix groups", &self.trust.poll),
+        ];
         let mut sources: Vec<_> = fixed.into_iter().map(|(name, poll)| poll.status(name.into(), now)).collect();
         sources.extend(self.matcher.poll.has_tried().then(|| self.matcher.poll.status("matching".into(), now)));
         sources.extend(pool.schedds.iter().map(|(name, schedd)| schedd.poll.status(format!("schedd {name}"), now)));
@@ -145,6 +149,6 @@ impl Broker {
                 .flat_map(|catalog| &catalog.problems)
                 .map(move |problem| format!("site {name}: {problem}"))
         });
-        missing.into_iter().chain(unknown_names).chain(overdue).collect()
+        missing.into_iter().chain(self.hook_alerts()).chain(unknown_names).chain(overdue).collect()
     }
 }

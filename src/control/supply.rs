@@ -80,7 +80,7 @@ impl Broker {
 
     pub(super) fn rooms(&self, recipes: &Recipes) -> Vec<Room> {
         let queues_read = self.pool.queues_read(self.now);
-        let knows_demand = self.pool.knows_demand(self.now);
+        let knows_demand = self.pool.knows_demand(self.now) && self.knows_members();
         let machines = self.pool.machines.values().filter(|machine| !machine.free.is_unusable).map(|machine| Room {
             kind: machine.kind,
             free: machine.free.as_queues_saw_it(queues_read),

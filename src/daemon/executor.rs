@@ -6,7 +6,7 @@ use crate::{
     control::{Action, Call, Event, Reading, Reply},
     model::{Created, Launch, SiteError, WorkerName},
     policy::{Policy, Recipe},
-    pool::Pool,
+    pool::{Pool, directory},
     site::Clouds,
     store::Store,
 };
@@ -27,6 +27,7 @@ impl Executor {
         let pool = &self.pool;
         match action {
             Action::ReadDaemons => Event::Daemons(reading(pool.daemons().await)),
+            Action::ReadDirectory => Event::Directory(reading(directory::read(&self.policy).await)),
             Action::ReadNegotiator => Event::Negotiator(reading(pool.negotiator().await)),
             Action::ReadQueue(schedd) => Event::Queue(schedd.clone(), reading(pool.queue(&schedd).await)),
             Action::ReadSlots => Event::Slots(reading(pool.slots().await)),

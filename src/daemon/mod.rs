@@ -19,7 +19,7 @@ use crate::{
     control::{Action, Broker, Call, Effects, Event, Mode, Reply},
     model::{SiteError, SourceStatus, Status, Stored, Write, seconds},
     policy::Policy,
-    pool::{self, Pool},
+    pool::Pool,
     site,
     store::{Lock, Store},
 };
@@ -75,12 +75,7 @@ impl Daemon {
                 Some(store) => store.templates().await.unwrap_or_default(),
                 None => Default::default(),
             };
-            (
-                Mode::DryRun(pool::directory::roster(&policy).await?),
-                None,
-                store,
-                Stored { templates, ..Stored::default() },
-            )
+            (Mode::DryRun, None, store, Stored { templates, ..Stored::default() })
         } else {
             let (lock, store) = (Lock::take(&policy.database)?, Store::open(&policy.database).await?);
             let stored = store.load(&pool.identity.broker).await?;

@@ -1,6 +1,7 @@
 //! Plain data that every layer shares. Nothing here does I/O or reads a clock.
 
 mod cloud;
+mod hook;
 mod ids;
 mod pool;
 mod quantity;
@@ -11,6 +12,7 @@ mod time;
 mod worker;
 
 pub use cloud::*;
+pub use hook::*;
 pub use ids::*;
 pub use pool::*;
 pub use quantity::*;

@@ -5,13 +5,20 @@ use std::{
     time::Duration,
 };
 
-use super::{AdText, ClassId, GroupName, KindId, OfferKey, RecipeId, Resources, ScheddName, WorkerName};
+use super::{AdText, ClassId, HookState, KindId, OfferKey, RecipeId, Resources, ScheddName, Submitter, WorkerName};
 
 /// The pool's daemons, as the collector lists them.
 #[derive(Clone, Debug, Default)]
 pub struct Daemons {
-    /// Each with its `MAX_JOBS_RUNNING`.
-    pub schedds: BTreeMap<ScheddName, u64>,
+    pub schedds: BTreeMap<ScheddName, ScheddAd>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ScheddAd {
+    pub host: String,
+    /// Its `MAX_JOBS_RUNNING`.
+    pub max_running: u64,
+    pub hook: HookState,
 }
 
 /// The negotiator's settings that hold jobs back. Names are in lower case, as it ignores case.
@@ -39,15 +46,6 @@ pub struct Queue {
     pub classes: Vec<JobClass>,
     pub running: Vec<RunningJobs>,
     pub held: Vec<(Submitter, u64)>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Submitter {
-    pub owner: String,
-    /// The job's `accounting_group`.
-    pub asked: Option<String>,
-    /// The group that the hook gave the job.
-    pub stamp: Option<GroupName>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,7 +14,11 @@ pub enum Reason {
     /// Only in a dry run.
     WouldBoot,
     Held,
+    NoHook {
+        schedd: ScheddName,
+    },
     Unstamped,
+    WrongStamp,
     Forbidden,
     Universe {
         name: String,
@@ -100,10 +104,9 @@ impl fmt::Display for Reason {
             Self::Booting => write!(f, "workers are booting"),
             Self::WouldBoot => write!(f, "would boot workers (dry run)"),
             Self::Held => write!(f, "held"),
-            Self::Unstamped => write!(
-                f,
-                "forbidden: the hook has given it no group; install the hook on its schedd and submit it again"
-            ),
+            Self::NoHook { schedd } => write!(f, "schedd {schedd} does not stamp jobs with their group"),
+            Self::Unstamped => write!(f, "it was queued before the hook; `updraft hook restamp` gives it its group"),
+            Self::WrongStamp => write!(f, "its group is not the one that the policy gives; see `updraft hook verify`"),
             Self::Forbidden => write!(f, "forbidden: its owner is not a member of the group that it is for"),
             Self::Universe { name } => write!(f, "{name} universe jobs do not run on workers"),
             Self::UnknownSize => write!(f, "its request for CPUs, memory, disk or GPUs is not a number"),

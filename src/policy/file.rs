@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Attribute, IdleGrace, Member, error::Problem, values::*};
-use crate::model::MiB;
+use super::{Attribute, HostPattern, IdleGrace, Member, error::Problem, values::*};
+use crate::model::{MiB, Stage};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -16,6 +16,8 @@ pub struct File {
     pub database: Option<String>,
     #[serde(default)]
     pub pool: Pool,
+    #[serde(default)]
+    pub hook: Hook,
     #[serde(default)]
     pub site: BTreeMap<Name, Site>,
     #[serde(default)]
@@ -32,6 +34,16 @@ pub struct Pool {
     pub filesystem_domain: Option<Line>,
     pub signing_key: Option<Line>,
     pub ccb: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hook {
+    pub stage: Option<Stage>,
+    pub schedds: Option<Vec<HostPattern>>,
+    pub machines: Option<Vec<HostPattern>>,
+    pub fallback_group: Option<Name>,
+    pub accounting_groups: Option<Vec<AccountingName>>,
 }
 
 #[derive(Deserialize)]
@@ -99,6 +111,8 @@ pub struct Limit {
 pub struct Group {
     pub members: Option<Vec<Member>>,
     pub runs_on: Option<Vec<Name>>,
+    pub machines: Option<Vec<HostPattern>>,
+    pub accounting_groups: Option<Vec<AccountingName>>,
     pub limit: Option<Limit>,
     pub idle_grace: Option<IdleGrace>,
     pub min_workers: Option<Count>,

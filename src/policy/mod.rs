@@ -1,7 +1,10 @@
 //! The configuration, checked and with its defaults filled in. A [`Policy`] is always valid.
 
+mod directory;
 mod error;
 mod file;
+mod groups;
+mod hosts;
 mod recipe;
 mod resolve;
 mod roster;
@@ -11,6 +14,7 @@ mod values;
 
 use std::{
     collections::BTreeMap,
+    fmt,
     io::Read,
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -18,12 +22,14 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+pub use directory::{Doubt, UnixGroups};
 pub use error::ConfigError;
+pub use hosts::{Coverage, HostPattern};
 pub use recipe::{Identity, Recipe};
-pub use roster::{Roster, UnixGroups};
+pub use roster::Roster;
 use serde::Serialize;
 
-use crate::model::{BrokerName, FlavorName, GroupName, MiB, Resources, SiteName, Usage};
+use crate::model::{BrokerName, FlavorName, GroupName, MiB, Resources, SiteName, Stage, Usage};
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -33,6 +39,7 @@ pub struct Policy {
     pub listen: SocketAddr,
     pub database: PathBuf,
     pub pool: PoolPolicy,
+    pub hook: HookPolicy,
     pub sites: BTreeMap<SiteName, Site>,
     pub groups: BTreeMap<GroupName, Group>,
 }
@@ -44,6 +51,18 @@ pub struct PoolPolicy {
     pub filesystem_domain: Option<String>,
     pub signing_key: Option<String>,
     pub ccb: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HookPolicy {
+    pub stage: Stage,
+    /// The hosts that are covered; `None` is all.
+    pub schedds: Option<Vec<HostPattern>>,
+    pub machines: Option<Vec<HostPattern>>,
+    /// For users in no group, who are otherwise refused.
+    pub fallback_group: Option<GroupName>,
+    /// Accounting groups that every user may name, in lower case.
+    pub accounting_groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -132,6 +151,10 @@ pub enum Attribute {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub members: Vec<Member>,
+    /// Its physical machines.
+    pub machines: Vec<HostPattern>,
+    /// The site's accounting groups that stand for it, in lower case.
+    pub accounting_groups: Vec<String>,
     /// Never empty. The first entry is the group's home; on the others it is a guest.
     pub runs_on: Vec<GroupName>,
     /// Where the group stands in the file, which picks a user's default group.
@@ -154,8 +177,28 @@ impl Group {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Member {
-    User(String),
+    User(User),
     UnixGroup(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct User {
+    pub name: String,
+    /// In lower case. With none, it is that account on any schedd.
+    pub domain: Option<String>,
+}
+
+impl User {
+    pub fn anywhere(name: impl Into<String>) -> Self {
+        Self { name: name.into(), domain: None }
+    }
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.domain.iter().try_for_each(|domain| write!(f, "@{domain}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -181,6 +224,12 @@ impl Policy {
         file::read(&text)
             .and_then(|file| resolve::policy(file, path.parent().unwrap_or(Path::new("."))))
             .map_err(|problem| problem.locate(path, &text))
+    }
+
+    pub fn groups_in_order(&self) -> Vec<(&GroupName, &Group)> {
+        let mut groups: Vec<_> = self.groups.iter().collect();
+        groups.sort_by_key(|(_, group)| group.position);
+        groups
     }
 
     /// The groups that may have workers of their own.

@@ -7,14 +7,13 @@ use std::{
 };
 
 use super::{
-    error::{Problem, suggest},
+    error::Problem,
     file::{self, File},
     values::{AttributeName, Count, Expression, Kind, Line, Name},
     *,
 };
 use crate::model::minutes;
 
-const MAX_LIFETIME: Duration = minutes(7 * 24 * 60);
 const JOIN_TIMEOUT: Duration = minutes(20);
 const MAX_BOOTING: u64 = 100;
 const LOCAL_DISK: MiB = MiB(20 << 10);
@@ -26,6 +25,7 @@ pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
         let resolved = site(&name, written, directory, &database)?;
         sites.insert(name.into(), resolved);
     }
+    let groups = groups::groups(file.defaults, file.group)?;
     Ok(Policy {
         name: file.name.map(|Name(name)| name.into()),
         listen: file.listen.unwrap_or(([127, 0, 0, 1], 8470).into()),
@@ -38,20 +38,21 @@ pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
             ccb: file.pool.ccb.unwrap_or(true),
         },
         sites,
-        groups: groups(file.defaults, file.group)?,
+        hook: groups::hook(file.hook, &groups)?,
+        groups,
     })
 }
 
-fn text(line: Option<Line>) -> Option<String> {
+pub fn text(line: Option<Line>) -> Option<String> {
     line.map(|Line(text)| text)
 }
 
-fn count(count: Option<Count>) -> Option<u64> {
+pub fn count(count: Option<Count>) -> Option<u64> {
     count.map(|Count(count)| count)
 }
 
 /// Refuses the first of `keys` that is set.
-fn refuse(table: &str, keys: &[(&str, bool)], why: &str) -> Result<(), Problem> {
+pub fn refuse(table: &str, keys: &[(&str, bool)], why: &str) -> Result<(), Problem> {
     match keys.iter().find(|(_, is_set)| *is_set) {
         Some((key, _)) => Err(Problem::at(format!("{table}.{key}"), why)),
         None => Ok(()),
@@ -66,7 +67,7 @@ fn database(url: Option<&str>, directory: &Path) -> Result<PathBuf, Problem> {
     }
 }
 
-fn limit(written: Option<file::Limit>) -> Usage {
+pub fn limit(written: Option<file::Limit>) -> Usage {
     let written = written.unwrap_or_default();
     Usage {
         cpus: count(written.cpus).unwrap_or(u64::MAX),
@@ -76,7 +77,7 @@ fn limit(written: Option<file::Limit>) -> Usage {
     }
 }
 
-fn setup(
+pub fn setup(
     start: Option<Expression>,
     [ready_check, script, condor_config]: [Option<String>; 3],
     attributes: BTreeMap<AttributeName, Attribute>,
@@ -171,105 +172,4 @@ fn local(table: &str, site: file::Site, directory: PathBuf) -> Result<LocalSite,
         flavors.insert(flavor.name.0.into(), Resources { cpus, memory, disk, gpus });
     }
     Ok(LocalSite { directory, flavors })
-}
-
-fn groups(
-    defaults: file::Group,
-    written: BTreeMap<Name, toml::Spanned<file::Group>>,
-) -> Result<BTreeMap<GroupName, Group>, Problem> {
-    let own_keys = [("members", defaults.members.is_some()), ("runs_on", defaults.runs_on.is_some())];
-    refuse("defaults", &own_keys, "move this key into a [group.NAME] table")?;
-    if written.is_empty() {
-        return Err(Problem::at("group", "add at least one group: [group.NAME] with members = [\"USER\"]"));
-    }
-    let built_in = Group {
-        members: Vec::new(),
-        runs_on: Vec::new(),
-        position: 0,
-        limit: Usage::UNLIMITED,
-        idle_grace: IdleGrace::Auto,
-        min_workers: 0,
-        max_lifetime: MAX_LIFETIME,
-        image: None,
-        network: None,
-        setup: Setup::default(),
-    };
-    let defaults = overlay(&built_in, defaults, 0);
-
-    let mut groups = BTreeMap::new();
-    let mut folded_names = BTreeSet::new();
-    for (Name(name), group) in written {
-        if !folded_names.insert(name.to_lowercase()) {
-            return Err(Problem::at(format!("group.{name}"), "HTCondor ignores case, and another group has this name"));
-        }
-        let position = group.span().start;
-        let group = group.into_inner();
-        if let Some(Name(home)) = group.runs_on.iter().flatten().next().filter(|home| home.0 != name) {
-            refuse_worker_keys(&name, home, &group)?;
-        }
-        let mut group = overlay(&defaults, group, position);
-        if group.runs_on.is_empty() {
-            group.runs_on.push(name.as_str().into());
-        }
-        groups.insert(GroupName::from(name), group);
-    }
-    // Offsets in the file become ranks, so that a comment or a blank line changes nothing.
-    let mut in_order: Vec<_> = groups.values_mut().collect();
-    in_order.sort_by_key(|group| group.position);
-    in_order.into_iter().enumerate().for_each(|(rank, group)| group.position = rank);
-    groups.iter().try_for_each(|(name, group)| check_group(name, group, &groups))?;
-    Ok(groups)
-}
-
-fn overlay(base: &Group, group: file::Group, position: usize) -> Group {
-    let own_setup = setup(group.start, [group.ready_check, group.script, group.condor_config], group.attributes);
-    Group {
-        members: group.members.unwrap_or_default(),
-        runs_on: group.runs_on.into_iter().flatten().map(|Name(name)| name.into()).collect(),
-        position,
-        limit: if group.limit.is_some() { limit(group.limit) } else { base.limit },
-        idle_grace: group.idle_grace.unwrap_or(base.idle_grace),
-        min_workers: count(group.min_workers).unwrap_or(base.min_workers),
-        max_lifetime: group.max_lifetime.map_or(base.max_lifetime, |span| span.0),
-        image: text(group.image).or_else(|| base.image.clone()),
-        network: text(group.network).or_else(|| base.network.clone()),
-        setup: base.setup.clone().followed_by(&own_setup),
-    }
-}
-
-fn refuse_worker_keys(name: &str, home: &str, group: &file::Group) -> Result<(), Problem> {
-    let keys = [
-        ("limit", group.limit.is_some()),
-        ("idle_grace", group.idle_grace.is_some()),
-        ("min_workers", group.min_workers.is_some()),
-        ("max_lifetime", group.max_lifetime.is_some()),
-        ("image", group.image.is_some()),
-        ("network", group.network.is_some()),
-        ("start", group.start.is_some()),
-        ("ready_check", group.ready_check.is_some()),
-        ("script", group.script.is_some()),
-        ("condor_config", group.condor_config.is_some()),
-        ("attributes", !group.attributes.is_empty()),
-    ];
-    refuse(&format!("group.{name}"), &keys, &format!("{name} uses {home}'s workers; set this in [group.{home}]"))
-}
-
-fn check_group(name: &GroupName, group: &Group, groups: &BTreeMap<GroupName, Group>) -> Result<(), Problem> {
-    let wrong = |key: &str, message: String| Err(Problem::at(format!("group.{name}.{key}"), message));
-    for (index, target) in group.runs_on.iter().enumerate() {
-        let Some(host) = groups.get(target) else {
-            let names = groups.keys().map(|name| &**name);
-            return wrong("runs_on", format!("there is no group `{target}`; {}", suggest(target, names)));
-        };
-        if host.home() != target {
-            return wrong("runs_on", format!("{target} has no workers of its own; name {} instead", host.home()));
-        }
-        if group.runs_on[..index].contains(target) {
-            return wrong("runs_on", format!("list {target} only once"));
-        }
-    }
-    if group.min_workers > group.limit.workers.min(group.limit.cpus) {
-        return wrong("min_workers", "is more than the group's limit allows; lower it or raise the limit".into());
-    }
-    Ok(())
 }

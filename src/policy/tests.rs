@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::minutes;
+use crate::model::{Stamp, Submitter, minutes};
 
 const SMALLEST: &str =
     "[site.main]\nkind = \"openstack\"\nimage = \"alma9\"\nflavors = [\"c4\"]\n\n[group.juno]\nmembers = [\"alice\"]\n";
@@ -64,7 +64,13 @@ fn a_mistake_is_named_with_its_line_its_key_and_what_to_do() {
         ),
         ("[group.JUNO]", "6: group.juno: HTCondor ignores case"),
         ("[group.'a b']", "8: group.a b: \"a b\" is not a name"),
-        ("[group.x]\nmembers = ['a,b']", "9: group.x.members: \"a,b\" is not a user or an @group"),
+        ("[group.x]\nmembers = ['a,b']", "9: group.x.members: \"a,b\" is not a user, user@domain or @group"),
+        ("[group.x]\nmembers = ['zoë']", "9: group.x.members: \"zoë\" is not a user"),
+        ("machines = ['n[01-20]']", "8: group.juno.machines: \"n[01-20]\" is not a host name pattern; brackets"),
+        ("accounting_groups = ['cms.*']", "8: group.juno.accounting_groups: \"cms.*\" is not an accounting group"),
+        ("[group.x]\naccounting_groups = ['Juno']", "9: group.x.accounting_groups: juno is already [group.juno]'s"),
+        ("[hook]\nstage = 'enforced'", "9: hook.stage: `enforced` is not known; did you mean `enforce`?"),
+        ("[hook]\nfallback_group = 'jun'", "9: hook.fallback_group: there is no group `jun`; did you mean `juno`?"),
         (
             "[group.x]\nruns_on = ['juno']\nmin_workers = 1",
             "10: group.x.min_workers: x uses juno's workers; set this in [group.juno]",
@@ -87,12 +93,38 @@ fn a_mistake_is_named_with_its_line_its_key_and_what_to_do() {
 }
 
 #[test]
-fn a_users_default_group_is_the_first_in_the_file() {
-    let policy = parse("[group.zeta]\nmembers = ['@staff']\n[group.alpha]\nmembers = ['alice', '@staff']").unwrap();
-    let roster = Roster::new(&policy, &[("staff".into(), ["alice".into()].into())].into());
-    let groups =
-        [None, Some("ALPHA"), Some("other")].map(|asked| roster.group_of("alice", asked).map(|group| &**group));
-    assert_eq!(groups, [Some("zeta"), Some("alpha"), None]);
+fn a_job_gets_the_group_that_it_asks_for_or_else_its_owners_first() {
+    let text = "[hook]\nfallback_group = 'rest'\naccounting_groups = ['short']\n[group.rest]\n\
+                [group.zeta]\nmembers = ['@staff']\naccounting_groups = ['group_z']\n\
+                [group.alpha]\nmembers = ['alice', 'bob@Far.org']\naccounting_groups = ['group_z.Alpha']";
+    let roster = Roster::new(&parse(text).unwrap(), &[("staff".into(), ["alice".into(), "bob".into()].into())].into());
+    // The user, accounting_group, AccountingGroup and the present stamp; then the group.
+    let cases = [
+        "alice@lab - - - zeta",
+        "alice@lab ALPHA - zeta alpha",
+        "alice@lab rest - zeta -",
+        "alice@lab - - alpha alpha",
+        "alice@lab - - rest zeta",
+        "alice@lab nice-user - - zeta",
+        "alice@lab short.x - - zeta",
+        "alice@lab group_z.alpha.mc - - alpha",
+        "alice@lab group_z.alphas - - zeta",
+        "alice@lab - group_z.alpha.alice - alpha",
+        "alice@lab - alpha.alice - alpha",
+        "bob@lab - group_z.alpha.bob - zeta",
+        "bob@lab alpha - - -",
+        "bob@far.org alpha - - alpha",
+        "bob@far.org - - - zeta",
+        "eve@lab - - - rest",
+        "eve@lab zeta - - -",
+    ];
+    for case in cases {
+        let words: Vec<_> = case.split([' ', '@']).map(|word| (word != "-").then(|| word.to_owned())).collect();
+        let [owner, domain, asked, accounting, stamp, expected] = words.try_into().unwrap();
+        let stamp = stamp.map(|group| Stamp { group, ..Stamp::default() });
+        let job = Submitter { owner: owner.unwrap(), domain: domain.unwrap(), asked, accounting, stamp };
+        assert_eq!(roster.group_for(&job).map(ToString::to_string), expected, "{case}");
+    }
 }
 
 #[test]
@@ -103,7 +135,12 @@ fn the_manual_describes_every_key_and_its_examples_are_valid() {
     for key in keys.map(|key| key.trim_start_matches("r#")) {
         assert!([format!("`{key}`"), format!("[{key}")].iter().any(|mention| manual.contains(mention)), "{key}");
     }
-    for page in [manual, include_str!("../../docs/setup.md"), include_str!("../../README.md")] {
+    for page in [
+        manual,
+        include_str!("../../docs/setup.md"),
+        include_str!("../../docs/hook.md"),
+        include_str!("../../README.md"),
+    ] {
         let examples: Vec<_> = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
         assert!(!examples.is_empty());
         examples.into_iter().for_each(|example| _ = parse(example).unwrap());

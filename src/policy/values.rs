@@ -8,8 +8,8 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Attribute, IdleGrace, Member};
-use crate::model::{MiB, parse_duration};
+use super::{Attribute, HostPattern, IdleGrace, Member, User};
+use crate::model::{MiB, Stage, parse_duration};
 
 /// Reads each type through its `FromStr`, from a string or a number.
 macro_rules! from_text {
@@ -29,6 +29,7 @@ macro_rules! from_text {
 }
 
 from_text!(Name, AttributeName, Line, Expression, Count, Span, Kind, MiB, IdleGrace, Member);
+from_text!(Stage, HostPattern, AccountingName);
 
 /// Of a broker, site or group. It ends up in host names, tags and token identities.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,18 +147,41 @@ impl FromStr for IdleGrace {
 impl FromStr for Member {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let name = text.strip_prefix('@').unwrap_or(text);
-        if !Self::is_plain(name) {
-            return Err(format!("{text:?} is not a user or an @group; use a-z, A-Z, 0-9, `.`, `-` and `_`"));
+        let is_plain = |name| is_word(name, ".-_");
+        match text.split_once('@') {
+            // Its name goes nowhere but to NSS, where Active Directory's have spaces.
+            Some(("", group)) if is_word(group, ".-_@ ") => Ok(Self::UnixGroup(group.to_owned())),
+            Some((name, domain)) if is_plain(name) && is_plain(domain) => {
+                Ok(Self::User(User { name: name.to_owned(), domain: Some(domain.to_ascii_lowercase()) }))
+            }
+            None if is_plain(text) => Ok(Self::User(User::anywhere(text))),
+            _ => Err(format!("{text:?} is not a user, user@domain or @group; use a-z, A-Z, 0-9, `.`, `-` and `_`")),
         }
-        Ok(if name == text { Self::User(name.to_owned()) } else { Self::UnixGroup(name.to_owned()) })
     }
 }
 
-impl Member {
-    /// Whether a user's or unix group's name is safe in a map file.
-    pub fn is_plain(name: &str) -> bool {
-        is_word(name, ".-_")
+impl FromStr for Stage {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let stage = [Self::Audit, Self::Stamp, Self::Enforce]
+            .into_iter()
+            .find(|stage| text.eq_ignore_ascii_case(&stage.to_string()));
+        stage.ok_or_else(|| format!("unknown variant `{text}`, expected `audit`, `stamp` or `enforce`"))
+    }
+}
+
+/// One of the site's accounting groups, such as `group_cms.prod`, in lower case.
+pub struct AccountingName(pub String);
+
+impl FromStr for AccountingName {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.len() > 200 || !text.split('.').all(|part| is_word(part, "-_")) {
+            return Err(format!(
+                "{text:?} is not an accounting group; write it like \"group_cms.prod\", which also covers those below it"
+            ));
+        }
+        Ok(Self(text.to_ascii_lowercase()))
     }
 }
 

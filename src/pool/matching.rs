@@ -1,6 +1,9 @@
 //! Asks HTCondor whether classes of jobs would run on an empty slot, with no daemon involved.
 
-use std::{collections::BTreeMap, io::Write as _};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write as _,
+};
 
 use anyhow::Result;
 
@@ -49,15 +52,42 @@ impl Pool {
         Ok(answers)
     }
 
-    /// For each job's index, whether both sides accept the match.
+    /// For each class, the owners of the physical machines that meet its Requirements when empty.
+    pub async fn owners_that_suit(
+        &self,
+        classes: &[&JobClass],
+        owner: impl Fn(&str) -> Option<GroupName>,
+    ) -> Result<Vec<BTreeSet<Option<GroupName>>>> {
+        let jobs: Vec<_> = classes.iter().enumerate().map(|(index, class)| numbered(&class.ad, index)).collect();
+        let mut by_owner: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+        for (host, kind, slot) in self.machine_slots().await? {
+            let mut slot = emptied(slot.resources("TotalSlot"), slot);
+            slot.set("MyType", quote("Machine"));
+            slot.set("Requirements", true);
+            by_owner.entry(owner(&host)).or_default().insert((kind, slot.resources("")), slot);
+        }
+        let mut suited = vec![BTreeSet::new(); jobs.len()];
+        for (owner, slots) in by_owner {
+            let available = self.available(&slots.into_values().collect::<Vec<_>>(), &jobs).await?;
+            let takes = suited.iter_mut().enumerate().filter(|(index, _)| available.get(index) == Some(&true));
+            takes.for_each(|(_, owners)| _ = owners.insert(owner.clone()));
+        }
+        Ok(suited)
+    }
+
     async fn analyze(&self, slot: &Ad, jobs: &[Ad]) -> Result<BTreeMap<usize, bool>> {
         let (of_slot, of_job) = slot.dependencies("Start");
         self.wanted().of_jobs.extend(of_job);
         if slot.text("UpdraftBroker").is_none() {
             self.wanted().of_slots_by_themselves.extend(of_slot);
         }
+        self.available(std::slice::from_ref(slot), jobs).await
+    }
+
+    /// For each job's index, whether it and any of the slots accept each other.
+    async fn available(&self, slots: &[Ad], jobs: &[Ad]) -> Result<BTreeMap<usize, bool>> {
         let mut file = tempfile::NamedTempFile::new()?;
-        file.write_all(slot.to_string().as_bytes())?;
+        file.write_all(slots.iter().map(Ad::to_string).collect::<String>().as_bytes())?;
         let arguments =
             ["-jobads", "-", "-slotads", &file.path().to_string_lossy(), "-allusers", "-better-analyze:summary"];
         let table = self

@@ -35,7 +35,7 @@ pub struct Pool {
     pub host: Settings,
     /// As in an ad's `CondorVersion`.
     pub version: String,
-    policy: Arc<Policy>,
+    pub policy: Arc<Policy>,
     tools: Tools,
     queues: Mutex<BTreeMap<ScheddName, queue::Memory>>,
     wanted: Mutex<Wanted>,

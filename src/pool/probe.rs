@@ -10,23 +10,13 @@ use tokio::process::Command;
 
 use super::{Pool, ad::quote, tool::output, worker_files};
 use crate::{
-    model::{Launch, ScheddName, Worker},
+    model::{Launch, Worker},
     policy::Recipe,
 };
 
 impl Pool {
     pub async fn has_right(&self, daemon: &str, right: &str) -> Result<()> {
         self.tools.run("condor_ping", &["-type", daemon, right]).await.map(drop)
-    }
-
-    pub async fn has_hook(&self, schedd: &ScheddName) -> Result<()> {
-        let names = self.tools.run("condor_config_val", &["-name", schedd, "-schedd", "JOB_TRANSFORM_NAMES"]).await;
-        let is_listed = names.is_ok_and(|names| names.split([' ', ',', '\n']).any(|name| name == "Updraft"));
-        ensure!(
-            is_listed,
-            "it does not stamp jobs; include schedd.conf from `updraft hook render` and run condor_reconfig"
-        );
-        Ok(())
     }
 
     /// Has HTCondor read a worker's configuration, and parse its `START`.
@@ -36,11 +26,10 @@ impl Pool {
         let mut command = Command::new("condor_config_val");
         command.arg("START").env("CONDOR_CONFIG", file.path()).env("_CONDOR_LOCAL_CONFIG_DIR", "");
         let start = output(command, "").await.context("HTCondor cannot read `condor_config`")?;
-        // A constraint that does not parse matches nothing, and the exit status does not show it.
-        let arguments =
-            ["-jobads", "-", "-allusers", "-constraint", &format!("true || ({})", start.trim()), "-af", "ProcId"];
+        // The exit status does not show whether an expression parses, but its value does.
+        let arguments = ["-jobads", "-", "-allusers", "-af", &format!("true || ({})", start.trim())];
         let matched = self.tools.run_with_input("condor_q", &arguments, "ClusterId = 1\nProcId = 0\n").await;
-        ensure!(matched.is_ok_and(|rows| rows.trim() == "0"), "`start` is not a ClassAd expression");
+        ensure!(matched.is_ok_and(|rows| rows.trim() == "true"), "`start` is not a ClassAd expression");
         Ok(())
     }
 
@@ -63,14 +52,9 @@ impl Pool {
             .context("the collector refuses them; this host needs its TRUST_DOMAIN and signing key")
     }
 
-    pub async fn admits_workers(&self) -> Result<()> {
-        let allowed = self.tools.run("condor_config_val", &["-collector", "COLLECTOR_REQUIREMENTS"]).await;
-        let is_listed = allowed.is_ok_and(|rule| rule.contains("UpdraftResourceGroup"));
-        ensure!(
-            is_listed,
-            "it does not admit workers; include collector.conf from `updraft hook render` and run condor_reconfig"
-        );
-        Ok(())
+    pub async fn admits_workers(&self) -> bool {
+        let rule = self.tools.run("condor_config_val", &["-collector", "COLLECTOR_REQUIREMENTS"]).await;
+        rule.is_ok_and(|rule| rule.contains("UpdraftResourceGroup"))
     }
 }
 

@@ -10,15 +10,15 @@ use anyhow::{Result, ensure};
 use super::{
     Pool, WantedByJobs,
     ad::{self, Ad},
+    hook::{SUBMITTER, submitter},
     matching::numbered,
 };
 use crate::model::*;
 
-const SUMMARY: &str =
-    "JobStatus,JobUniverse,Owner,AcctGroup,AccountingGroup,UpdraftGroup,ConcurrencyLimits,RequestCpus";
+const SUMMARY: &str = "JobStatus,JobUniverse,ConcurrencyLimits,RequestCpus";
 const IDLE: &str = "JobStatus == 1";
 /// The digest's path is the one attribute that only a factory's jobs have, and that names the factory.
-const CLASS: &str = "User,UpdraftAllowed,RequestMemory,RequestDisk,RequestGPUs,Requirements,JobMaterializeDigestFile";
+const CLASS: &str = "RequestMemory,RequestDisk,RequestGPUs,Requirements,JobMaterializeDigestFile";
 const FACTORY: &str = "JobMaterializeDigestFile,TotalSubmitProcs,JobMaterializeNextProcId,JobMaterializeLimit,JobMaterializePaused,JobsPresent";
 /// Grouping by these would make a class of each job.
 const UNIQUE: [&str; 2] = ["procid", "globaljobid"];
@@ -37,12 +37,11 @@ impl Pool {
     pub async fn queue(&self, schedd: &ScheddName) -> Result<Queue> {
         let named =
             self.wanted().of_jobs.iter().filter(|name| !UNIQUE.contains(&name.as_str())).cloned().collect::<Vec<_>>();
-        let attributes = [vec![SUMMARY.to_owned(), CLASS.to_owned()], named].concat().join(",");
+        let attributes = [[SUBMITTER, SUMMARY, CLASS].map(str::to_owned).into(), named].concat().join(",");
         let last = self.queues.lock().expect("no panic while it is held").remove(schedd);
         // The schedd logs each grouping, so a quiet one is first asked whether it has an idle job at all.
-        let first_only = ["-name", schedd, "-allusers", "-limit", "1"];
-        let any_idle = self.tools.query("condor_q", &first_only, IDLE, "ProcId");
-        let is_quiet = last.as_ref().is_some_and(|last| last.queue.classes.is_empty()) && any_idle.await?.is_empty();
+        let is_quiet =
+            last.as_ref().is_some_and(|last| last.queue.classes.is_empty()) && !self.has_job(schedd, IDLE).await?;
         let ads = if is_quiet { Vec::new() } else { self.group_by(schedd, IDLE, &attributes).await? };
 
         let mut classes: Vec<_> = ads.iter().map(|ad| class(schedd, ad)).collect();
@@ -67,7 +66,7 @@ impl Pool {
             Some(last) if last.queue.classes == classes && last.summarised.elapsed() < SUMMARY_LIFE => last,
             // After the idle jobs, so that one that starts in between is never missed by a limit.
             _ => {
-                let others = self.group_by(schedd, "JobStatus != 1", SUMMARY).await?;
+                let others = self.group_by(schedd, "JobStatus != 1", &[SUBMITTER, SUMMARY].join(",")).await?;
                 Memory { queue: summarise(classes, &others), summarised: Instant::now() }
             }
         };
@@ -76,8 +75,13 @@ impl Pool {
         Ok(queue)
     }
 
+    pub(super) async fn has_job(&self, schedd: &ScheddName, constraint: &str) -> Result<bool> {
+        let first_only = ["-name", schedd, "-allusers", "-limit", "1"];
+        Ok(!self.tools.query("condor_q", &first_only, constraint, "ProcId").await?.is_empty())
+    }
+
     /// The constraint may name only attributes of the projection; otherwise nothing matches.
-    async fn group_by(&self, schedd: &ScheddName, constraint: &str, attributes: &str) -> Result<Vec<Ad>> {
+    pub(super) async fn group_by(&self, schedd: &ScheddName, constraint: &str, attributes: &str) -> Result<Vec<Ad>> {
         self.tools.query("condor_q", &["-name", schedd, "-allusers", "-group-by"], constraint, attributes).await
     }
 
@@ -136,7 +140,7 @@ fn class(schedd: &ScheddName, ad: &Ad) -> JobClass {
         submitter: submitter(ad),
         idle: ad.count("JobCount").unwrap_or(0),
         unmaterialized: 0,
-        first_job: ad.text("JobIds").unwrap_or_default().split(' ').take(1).collect(),
+        first_job: first_job(ad),
         shape: None,
         foreign_universe: match ad.count("JobUniverse") {
             Some(5 | 10 | 13) => None,
@@ -151,13 +155,8 @@ fn class(schedd: &ScheddName, ad: &Ad) -> JobClass {
     }
 }
 
-fn submitter(ad: &Ad) -> Submitter {
-    let named = |name| ad.text(name).filter(|text| !text.is_empty());
-    Submitter {
-        owner: ad.text("Owner").unwrap_or_default(),
-        asked: named("AcctGroup"),
-        stamp: named("UpdraftGroup").map(Into::into),
-    }
+pub(super) fn first_job(class: &Ad) -> String {
+    class.text("JobIds").unwrap_or_default().split(' ').take(1).collect()
 }
 
 fn draws(ad: &Ad) -> Draws {

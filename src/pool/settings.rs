@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{Pool, ad::Ad, tool::Tools};
-use crate::model::{Daemons, Negotiator, seconds};
+use super::{Pool, ad::Ad, hook, tool::Tools};
+use crate::model::{Daemons, Negotiator, ScheddAd, seconds};
 
 /// What a local worker takes from this host, so that it finds its programs and its network.
 const INHERITED: [&str; 13] = [
@@ -79,8 +79,16 @@ impl Settings {
 
 impl Pool {
     pub async fn daemons(&self) -> Result<Daemons> {
-        let ads = self.tools.query("condor_status", &["-schedd"], "true", "Name,MaxJobsRunning").await?;
-        let schedd = |ad: &Ad| Some((ad.text("Name")?.into(), ad.count("MaxJobsRunning").unwrap_or(u64::MAX)));
+        let attributes = format!("Name,Machine,MaxJobsRunning,{}", hook::ADVERTISED);
+        let ads = self.tools.query("condor_status", &["-schedd"], "true", &attributes).await?;
+        let schedd = |ad: &Ad| {
+            let schedd = ScheddAd {
+                host: ad.text("Machine").unwrap_or_default().to_lowercase(),
+                max_running: ad.count("MaxJobsRunning").unwrap_or(u64::MAX),
+                hook: hook::state(&self.policy, ad),
+            };
+            Some((ad.text("Name")?.into(), schedd))
+        };
         Ok(Daemons { schedds: ads.iter().filter_map(schedd).collect() })
     }
 

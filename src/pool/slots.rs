@@ -21,7 +21,8 @@ const PASSING: [&str; 8] = ["cpus", "memory", "disk", "gpus", "availablegpus", "
 const PASSING_PARTS: [&str; 7] = ["loadavg", "idle", "time", "entered", "clock", "cpubusy", "lastheard"];
 
 impl Pool {
-    pub async fn slots(&self) -> Result<Slots> {
+    /// The attributes to fetch, and what tells one kind of machine from another.
+    fn projection(&self) -> (String, impl Fn(&Ad) -> KindId + use<>) {
         let (attributes, sets_names_apart, domains) = {
             let wanted = self.wanted();
             let named = wanted.by_schedd.values().flat_map(|jobs| &jobs.of_slots).chain(&wanted.of_slots_by_themselves);
@@ -32,6 +33,27 @@ impl Pool {
                 wanted.by_schedd.values().flat_map(|jobs| jobs.file_systems.clone()).collect(),
             )
         };
+        (attributes, move |ad: &Ad| kind(ad, sets_names_apart, &domains))
+    }
+
+    /// Every slot that is not a worker's or part of another, with its host and kind.
+    pub(super) async fn machine_slots(&self) -> Result<Vec<(String, KindId, Ad)>> {
+        let (attributes, kind) = self.projection();
+        let is_named = attributes.split(',').any(|name| name == "machine");
+        let constraint = "DynamicSlot =!= true && UpdraftBroker =?= undefined";
+        let ads = self.tools.query("condor_status", &[], constraint, &(attributes + ",Machine,TotalSlotDisk")).await?;
+        let entry = |mut ad: Ad| {
+            let host = ad.text("Machine").unwrap_or_default();
+            if !is_named {
+                ad.remove("Machine");
+            }
+            (host, kind(&ad), ad)
+        };
+        Ok(ads.into_iter().map(entry).collect())
+    }
+
+    pub async fn slots(&self) -> Result<Slots> {
+        let (attributes, kind) = self.projection();
         let broker = quote(&self.identity.broker);
         let constraint =
             format!("UpdraftBroker =?= {broker} ? (PartitionableSlot =?= true || ({GUEST})) : ({FREE_ROOM})");
@@ -59,11 +81,7 @@ impl Pool {
                     );
                 }
                 Some(worker) => guests.push(worker),
-                None => drop(
-                    slots
-                        .machines
-                        .insert(name, MachineSlot { kind: kind(ad, sets_names_apart, &domains), free, partitionable }),
-                ),
+                None => drop(slots.machines.insert(name, MachineSlot { kind: kind(ad), free, partitionable })),
             }
         }
         for worker in guests {

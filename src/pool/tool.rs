@@ -45,7 +45,11 @@ impl Tools {
 }
 
 /// What the command prints. Failure is an error that holds its message, never an empty answer.
-pub async fn output(mut command: Command, input: &str) -> Result<String> {
+pub async fn output(command: Command, input: &str) -> Result<String> {
+    output_allowing(command, input, &[]).await
+}
+
+pub async fn output_allowing(mut command: Command, input: &str, statuses: &[i32]) -> Result<String> {
     let tool = command.as_std().get_program().to_string_lossy().into_owned();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().map_err(|error| match error.kind() {
@@ -60,7 +64,7 @@ pub async fn output(mut command: Command, input: &str) -> Result<String> {
         bail!("{tool} did not answer within {} s", DEADLINE.as_secs());
     };
     let output = output?;
-    if !output.status.success() {
+    if !output.status.success() && !output.status.code().is_some_and(|code| statuses.contains(&code)) {
         let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
         // What follows "Extra Info" is the same advice for every failure.
         let words: Vec<_> = said.split("Extra Info:").take(1).flat_map(str::split_whitespace).take(120).collect();

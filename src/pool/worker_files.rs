@@ -133,7 +133,7 @@ pub(super) fn configuration(launch: &Launch, recipe: &Recipe) -> String {
     lines.extend(setup.start.iter().map(|start| format!("START = ($(START)) && ({})", verbatim(start))));
     lines.push(format!(
         "START = ($(START)) && {} && MY.UpdraftReady =?= true && MY.UpdraftAdmits =?= true",
-        hook::PERMISSION
+        hook::WORKER_PERMISSION
     ));
     lines.push("# Without it a graceful drain evicts at once.\nMAXJOBRETIREMENTTIME = 1000000000\n".into());
     lines.join("\n")

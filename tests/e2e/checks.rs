@@ -39,7 +39,7 @@ fn check_boot_names_the_fault_of_a_server_that_fails_and_leaves_nothing() {
 
 #[test]
 fn check_online_names_each_name_that_the_cloud_or_htcondor_does_not_know() {
-    let world = World::new(GROUPS, "");
+    let world = World::new(&format!("{}{GROUPS}", nova::site("'c1'", "")), "");
     let cases = [
         ("'c9'", "", "no flavor `c9`"),
         ("'c1'", "image = 'nope'", "no image `nope`"),
@@ -63,12 +63,12 @@ fn check_online_names_a_missing_hook_and_missing_rights() {
     world.start_pool("");
     let failures = failures(&world, world.updraft_as(BOB, &["check", "--online"]));
     let expected = [
-        "collector.conf",
+        "does not admit workers",
         "(ADMINISTRATOR)",
         "(ADVERTISE_STARTD)",
         "(ADVERTISE_MASTER)",
         "start a cycle",
-        "schedd.conf",
+        "does not have the hook",
         "signing key",
     ];
     assert!(

@@ -17,7 +17,7 @@ fn jobs_that_no_worker_would_run_boot_nothing_and_each_has_its_reason() {
     let settings = "START_LOCAL_UNIVERSE = false\nSTART_SCHEDULER_UNIVERSE = false\nNONE_LIMIT = 0\n";
     world.start_pool(settings);
     world.submit(ALICE, "queue 7");
-    succeed(world.updraft(&["hook", "render", "--out"]).arg(world.path("hook")), "");
+    world.render();
     fs::write(world.path("cm/config.d/90-hook"), format!("include : {}\n", world.path("hook/schedd.conf").display()))
         .unwrap();
     world.condor("condor_reconfig", &[]);
@@ -62,7 +62,7 @@ fn limits_inside_htcondor_cap_the_boots_and_count_running_jobs() {
     let settings = "LIC_LIMIT = 4\nGROUP_NAMES = dyw\nGROUP_QUOTA_dyw = 2\nMAX_JOBS_RUNNING = 6\n";
     let mut world = World::new(&format!("{}{GROUPS}", local_site(SMALL, 100)), settings);
     world.submit_gated(ALICE, "concurrency_limits = lic:2\nqueue 10");
-    world.submit_gated(BOB, "queue 20");
+    world.submit_gated(BOB, "accounting_group = dyw\nqueue 20");
     world.serve();
     wait_until("four jobs to run", || world.running().len() == 4);
     world.wait_for_reasons(&[("concurrency_limit", 8), ("negotiator_quota", 18)]);

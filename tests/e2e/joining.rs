@@ -6,7 +6,7 @@ use crate::harness::{nova::Nova, *};
 
 #[test]
 fn a_vm_runs_the_admins_script_takes_no_job_until_ready_and_writes_shared_files_as_the_owner() {
-    let mut world = World::new(GROUPS, "");
+    let mut world = World::new(&format!("{}{GROUPS}", nova::site("'c1'", "")), "");
     let (mounted, text) = (world.path("mounted"), r#"it's "$(HOME)" `x` é"#);
     let group = format!(
         "[group.juno]\nmembers = ['{ALICE}']\nidle_grace = '1s'\nready_check = 'test -e {}'\nattributes = {{ Motto = '''{text}''' }}\n\

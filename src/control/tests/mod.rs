@@ -206,3 +206,29 @@ fn no_job_waits_for_a_worker_that_is_past_its_join_deadline() {
     stage.run(minutes(25));
     assert_eq!((stage.idle, stage.count(DELETE)), (0, 0));
 }
+
+#[test]
+fn a_schedd_that_loses_its_hook_boots_nothing_until_it_is_back() {
+    let mut stage = Stage::busy(1, "");
+    stage.faults.hook_missing = true;
+    stage.run(minutes(1));
+    stage.idle = 1;
+    stage.run(minutes(10));
+    let status = stage.status();
+    assert_eq!((stage.calls.len(), label(&status.waiting[0].reason), status.alerts.len()), (0, "no_hook".into(), 1));
+    stage.faults.hook_missing = false;
+    stage.run(seconds(30));
+    assert_eq!((stage.idle, stage.status().alerts.len()), (0, 0));
+}
+
+#[test]
+fn a_directory_that_fails_or_empties_stops_no_boot() {
+    for answer in [[].into(), [("juno".into(), [].into())].into()] {
+        let mut stage = Stage::busy(1, "");
+        stage.faults.directory = Some(answer);
+        stage.run(minutes(10));
+        stage.idle = 1;
+        stage.run(seconds(30));
+        assert_eq!((stage.idle, stage.status().alerts.len()), (0, 1));
+    }
+}

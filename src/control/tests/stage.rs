@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 use crate::{
     control::*,
     model::*,
-    policy::{Identity, Policy},
+    policy::{Identity, Policy, Roster, UnixGroups},
 };
 
 const SIZE: Resources = Resources { cpus: 1, memory: 2048, disk: 1024, gpus: 0 };
@@ -28,6 +28,8 @@ pub struct Faults {
     pub schedd_down: bool,
     pub collector_empty: bool,
     pub cell_down: bool,
+    pub hook_missing: bool,
+    pub directory: Option<UnixGroups>,
     pub create_error: Option<SiteErrorKind>,
     /// Calls for which this is true stay unanswered.
     pub holds: Option<fn(&Call) -> bool>,
@@ -46,6 +48,10 @@ pub struct Stage {
     pub most_vms: usize,
 }
 
+fn members() -> UnixGroups {
+    [("juno".into(), ["alice", "bob", "carol"].map(Into::into).into())].into()
+}
+
 fn start(policy: &Arc<Policy>, workers: Vec<Worker>, now: Timestamp) -> Broker {
     let identity = Identity::new(None, "cm".into(), "lab".into());
     Broker::new(policy.clone(), identity, Mode::Live, Stored { workers, ..Stored::default() }, now.0 as u64, now)
@@ -54,8 +60,9 @@ fn start(policy: &Arc<Policy>, workers: Vec<Worker>, now: Timestamp) -> Broker {
 
 impl Stage {
     pub fn new(group_keys: &str) -> Self {
-        let text =
-            format!("[site.main]\nkind = 'openstack'\nimage = 'i'\nflavors = ['c1']\n[group.juno]\n{group_keys}");
+        let text = format!(
+            "[site.main]\nkind = 'openstack'\nimage = 'i'\nflavors = ['c1']\n[group.juno]\nmembers = ['@juno']\n{group_keys}"
+        );
         let (policy, now) = (Arc::new(Policy::parse(&text, Path::new("/f")).unwrap()), Timestamp(1 << 40));
         let (stored, vms) = Default::default();
         Self {
@@ -137,7 +144,14 @@ impl Stage {
     fn answer(&mut self, action: Action) -> Event {
         let schedd = if self.faults.schedd_down { Err("down".to_owned()) } else { Ok(()) };
         match action {
-            Action::ReadDaemons => Event::Daemons(Ok(Daemons { schedds: [("schedd".into(), 10_000)].into() })),
+            Action::ReadDaemons => {
+                let map = Roster::new(&self.policy, &members()).digest();
+                let hook = HookState::Installed { stamps: true, is_current: true, map };
+                let hook = if self.faults.hook_missing { HookState::Missing } else { hook };
+                let ad = ScheddAd { host: "schedd".into(), max_running: 10_000, hook };
+                Event::Daemons(Ok(Daemons { schedds: [("schedd".into(), ad)].into() }))
+            }
+            Action::ReadDirectory => Event::Directory(Ok(self.faults.directory.clone().unwrap_or_else(members))),
             Action::ReadNegotiator => Event::Negotiator(Ok(Negotiator::default())),
             Action::ReadQueue(name) => Event::Queue(name, schedd.map(|()| self.queue())),
             Action::ReadSlots => Event::Slots(Ok(self.slots())),
@@ -165,7 +179,11 @@ impl Stage {
     fn queue(&self) -> Queue {
         let class = JobClass {
             id: ClassId(1),
-            submitter: Submitter { stamp: Some("juno".into()), ..Submitter::default() },
+            submitter: Submitter {
+                owner: "alice".into(),
+                stamp: Some(Stamp { group: "juno".into(), allowed: "juno".into() }),
+                ..Submitter::default()
+            },
             idle: self.idle,
             unmaterialized: 0,
             first_job: "1.0".into(),

@@ -1,5 +1,6 @@
 //! Each test gets a pool and a broker of its own. They share one cloud, under different names.
 
+mod hook;
 pub mod nova;
 pub mod proxy;
 
@@ -17,15 +18,21 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use hook::*;
 use updraft::model::{Phase, Status, Subject, label};
 
 /// Members of juno and of dyw. The second is one through a unix group.
 pub const ALICE: &str = "updraft-alice";
 pub const BOB: &str = "updraft-bob";
+/// In no group, unless a test says so. Her primary unix group has her name.
+pub const CAROL: &str = "updraft-carol";
 pub const GROUPS: &str = "[group.juno]\nmembers = ['updraft-alice']\n[group.dyw]\nmembers = ['@updraft-dyw']\n";
 
 /// Far above what any step takes. It only ends a test that has failed.
 const DEADLINE: Duration = Duration::from_secs(300);
+
+/// The tools that change accounts fail when another of them is running.
+static ACCOUNTS: Mutex<()> = Mutex::new(());
 
 pub fn lab_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab").join(name)
@@ -96,8 +103,7 @@ impl World {
     /// A pool with the hook and these settings, and a configuration whose broker is not started yet.
     pub fn new(config: &str, pool_settings: &str) -> Self {
         let world = Self::without_pool(config);
-        let hook = world.path("hook");
-        succeed(world.updraft(&["hook", "render", "--out"]).arg(&hook), "");
+        let hook = world.render();
         world.start_pool(&format!(
             "{pool_settings}\ninclude : {0}/schedd.conf\ninclude : {0}/collector.conf\n",
             hook.display()
@@ -111,10 +117,10 @@ impl World {
         let (pool_port, port) = (free_port(), free_port());
         let world =
             Self { directory, pool_port, port, name: format!("test-{port}"), broker: None, environment: Vec::new() };
-        static ACCOUNTS: Mutex<()> = Mutex::new(());
         let _one_at_a_time = ACCOUNTS.lock();
         world.lab(&["user", ALICE]);
         world.lab(&["user", BOB, "updraft-dyw"]);
+        world.lab(&["user", CAROL]);
         world.configure(config);
         world
     }
