@@ -27,7 +27,10 @@ impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unknown(group) => write!(f, "this host knows no unix group {group}"),
-            Self::Vanished(group) => write!(f, "unix group {group} cannot be read, so its last known members are kept"),
+            Self::Vanished(group) => write!(
+                f,
+                "unix group {group} cannot be read, so its last known members are kept; if it is gone, take it out of the policy"
+            ),
             Self::Shrunk { group, lost, of } => write!(
                 f,
                 "unix group {group} has lost {lost} of its {of} members at once, so they are kept; \

@@ -67,7 +67,7 @@ impl Roster {
 
     /// The entry of `accounting` that a name is, or else lies closest below.
     pub fn site_accounting(&self, name: &str) -> Option<&Option<GroupName>> {
-        let name = name.to_ascii_lowercase();
+        let name = Some(name).filter(|name| !name.contains('"'))?.to_ascii_lowercase();
         let mut prefixes = std::iter::successors(Some(name.as_str()), |name| Some(name.rsplit_once('.')?.0));
         prefixes.find_map(|prefix| self.accounting.get(prefix))
     }

@@ -155,6 +155,10 @@ fn class(schedd: &ScheddName, ad: &Ad) -> JobClass {
     }
 }
 
+pub(super) fn job_id(job: &Ad) -> String {
+    ["ClusterId", "ProcId"].map(|part| job.count(part).unwrap_or(0).to_string()).join(".")
+}
+
 pub(super) fn first_job(class: &Ad) -> String {
     class.text("JobIds").unwrap_or_default().split(' ').take(1).collect()
 }

@@ -123,6 +123,7 @@ pub(super) fn configuration(launch: &Launch, recipe: &Recipe) -> String {
 
     // The rest comes last, so that no setting above can undo it.
     attributes.extend(identity_attributes(&recipe.identity, &worker.offer));
+    attributes.push(("UpdraftLease", hook::LEASE.to_string()));
     attributes.push(("UpdraftRecipe", quote(&worker.recipe)));
     attributes.push(("UpdraftAdmits", admits(launch)));
     lines.extend(

@@ -16,11 +16,13 @@ fn sync_carries_changes_to_the_schedd_but_not_a_doubtful_directory() {
     world.machine("j1", 1, "");
     ["cm", "j1"].into_iter().for_each(|host| _ = world.hook(host, "install --yes", 0));
     world.submit_gated(BOB, "queue 3");
-    wait_until("one to run", || world.running().len() == 1);
+    world.wait_until_on_slots(1);
     assert_eq!(world.hook("cm", "sync", 0), "");
 
     staff.set(&[ALICE, CAROL]);
     assert_says(&world.hook("cm", "verify", 1), &["schedd cm.lab has a stale map", "with the wrong stamp \"juno\""]);
+    assert_says(&world.hook("cm", "restamp", 1), &["is not restamped, as its map differs"]);
+    succeed(world.as_user(BOB, "condor_qedit").args(["1.0", "RemoteHost", "\"slot1@elsewhere\""]), "");
     let revoked =
         ["restamped 3 jobs", "1 job of updraft-bob on cm.lab running on a machine of juno, which is not allowed: 1.0"];
     assert_says(&world.hook("cm", "sync", 0), &revoked);
@@ -63,7 +65,7 @@ fn verify_names_each_gap() {
     world.machine("d4", 1, &hook);
     world.submit_gated(ALICE, "requirements = Machine == \"d1.lab\"\nqueue");
     world.submit(BOB, "hold = true\n+UpdraftAllowed = \"juno\"\nqueue 2");
-    wait_until("it to run", || world.running().len() == 1);
+    world.wait_until_on_slots(1);
     let gaps = [
         "GAP   schedd cm.lab does not have the hook",
         "GAP   2 machines of dyw, with a START that ignores the hook: d1.lab, d2.lab\n",

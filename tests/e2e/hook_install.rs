@@ -29,7 +29,7 @@ fn install_disturbs_no_allowed_job_shuts_out_forged_ones_and_can_be_undone() {
     let before = ["cm", "j1"].map(settings);
     world.submit_gated(ALICE, "queue");
     world.submit_gated(BOB, "queue");
-    wait_until("both to run", || world.running().len() == 2);
+    world.wait_until_on_slots(2);
     world.submit(ALICE, "max_materialize = 1\nqueue 3");
     world.submit(BOB, "+UpdraftAllowed = \"juno\"\n+UpdraftGroup = \"juno\"\nqueue");
     world.submit(BOB, "+UpdraftAllowed = Later\n+Later = \"dyw\"\n+UpdraftGroup = \"dyw\"\nqueue");
@@ -130,7 +130,7 @@ fn the_stages_and_the_hosts_covered_are_taken_one_at_a_time() {
         world.try_submit(CAROL, &[], &format!("accounting_group = x\nrequirements = Machine == \"{host}.lab\"\nqueue"))
     };
     world.start_pool("");
-    world.machine("j1", 1, "");
+    world.machine("j1", 1, "SLOT_TYPE_1_START = TARGET.Banned =!= true");
     world.machine("j2", 1, "");
 
     at("stage = 'audit'\nschedds = ['other']");
@@ -141,7 +141,7 @@ fn the_stages_and_the_hosts_covered_are_taken_one_at_a_time() {
     everywhere("install --yes");
     world.submit_gated(CAROL, "requirements = Machine == \"j2.lab\"\nqueue");
     world.submit(BOB, "hold = true\naccounting_group = group_b\nqueue");
-    wait_until("it to run", || world.running() == ["j2"]);
+    world.wait_until_on_slots(1);
     assert_eq!(world.jobs("1", "UpdraftAllowed"), ["undefined"]);
     let audit =
         ["note  1 job of updraft-carol on cm.lab running on a machine of juno", "may submit for dyw and not group_b"];
@@ -167,6 +167,11 @@ fn the_stages_and_the_hosts_covered_are_taken_one_at_a_time() {
     world.open_gate();
     world.completed(3);
     world.wait_until_passed_over(&first);
+
+    at("stage = 'audit'");
+    assert_says(&world.hook("cm", "sync", 1), &["goes on stamping", ": j1.lab"]);
+    ["j1", "cm"].into_iter().for_each(|host| _ = world.hook(host, "sync", 0));
+    world.completed(4);
 }
 
 #[test]

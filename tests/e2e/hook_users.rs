@@ -91,13 +91,6 @@ fn each_job_runs_only_on_the_machines_that_its_group_may_use() {
     let world = World::new(POLICY, "");
     let hook = format!("ALLOW_WRITE = *\ninclude : {}", world.path("hook/machine.conf").display());
     ["j1", "l1", "s1"].into_iter().for_each(|name| world.machine(name, 4, &hook));
-    // Whoever may write to a startd can change what it advertises.
-    fs::write(world.path("own.ad"), "UpdraftResourceGroup = \"juno\"\nStart = true\nRequirements = true\n").unwrap();
-    let mut update = world.as_user(ALICE, "condor_update_machine_ad");
-    succeed(update.env("CONDOR_CONFIG", world.path("l1/condor_config")).arg(world.path("own.ad")), "");
-    wait_until("the forged ad", || {
-        all_text(&attempt(&mut world.updraft(&["hook", "verify"]), "")).contains("not advertising that group: l1.lab")
-    });
 
     let on = |user, lines: &str, host: &str| {
         world.try_submit(user, &[], &format!("{lines}\nrequirements = Machine == \"{host}.lab\"\nqueue")).unwrap()
@@ -112,7 +105,32 @@ fn each_job_runs_only_on_the_machines_that_its_group_may_use() {
     ran.sort();
     assert_eq!(ran, [("dyw", "l1"), ("dyw", "l1"), ("juno", "j1"), ("juno", "s1")].map(|(a, b)| (a.into(), b.into())));
     assert_says(&world.condor("condor_history", &["-af", "AccountingGroup"]), &["nice-user.updraft-alice"]);
+
+    // Whoever may write to a startd can change what it advertises.
+    fs::write(world.path("own.ad"), "UpdraftResourceGroup = \"juno\"\nStart = true\nRequirements = true\n").unwrap();
+    let mut update = world.as_user(ALICE, "condor_update_machine_ad");
+    succeed(update.env("CONDOR_CONFIG", world.path("l1/condor_config")).arg(world.path("own.ad")), "");
+    wait_until("the forged ad", || {
+        all_text(&attempt(&mut world.updraft(&["hook", "verify"]), "")).contains("not advertising that group: l1.lab")
+    });
     forbidden.iter().for_each(|cluster| world.wait_until_passed_over(cluster));
+}
+
+#[test]
+fn a_stamp_that_is_changed_behind_the_protection_opens_no_machine() {
+    let world = World::new(&POLICY.replace("'@updraft-dyw'", "'updraft-bob@lab'"), "");
+    let forgeries = ["UpdraftAllowed=\"juno\"", "UpdraftAllowed=TARGET.Cpus > 0 ? \"juno\" : \"lhaaso\""];
+    // Root stands in for an import or a transform on eviction, which HTCondor does not check either.
+    let forged = forgeries.map(|stamp| {
+        let cluster = world.try_submit(BOB, &[], "queue").unwrap();
+        world.condor("condor_qedit", &[&cluster, stamp, "UpdraftGroup=\"juno\""]);
+        cluster
+    });
+    world.machine("j1", 1, &format!("include : {}", world.path("hook/machine.conf").display()));
+    world.submit(ALICE, "queue 3");
+    world.completed(3);
+    forged.iter().for_each(|cluster| world.wait_until_passed_over(cluster));
+    assert_says(&world.hook("cm", "restamp", 0), &["does not give: updraft-bob", "restamped 2 jobs"]);
 }
 
 #[test]

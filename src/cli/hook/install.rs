@@ -66,17 +66,14 @@ pub async fn sync(pool: &Pool, directory: Directory, report: &mut Report) -> Res
 pub async fn uninstall(pool: &Pool, consent: Consent, report: &mut Report) -> Result<()> {
     let setup = Setup::plan(Host::read(pool).await?, None, report).await?;
     setup.show(report);
-    if setup.parts.iter().any(|part| part.role == Role::Schedd && !part.changes.is_empty()) {
-        let others = pool.machine_hooks(None).await.unwrap_or_default().into_iter();
-        let enforcing = others.filter(|(host, machine)| machine.enforced.is_some() && *host != setup.host.name);
-        let names: Vec<_> = enforcing.map(|(host, _)| host).collect();
-        let text = "this schedd's new jobs will not run on machines that still check stamps";
-        report.add((!names.is_empty()).then(|| Finding { names, ..Finding::note("still_enforcing", text) }));
-    }
+    let names = setup.machines_left_unserved().await.unwrap_or_default();
+    let text = "this schedd's new jobs will not run on machines that still check stamps";
+    report.add((!names.is_empty()).then(|| Finding { names, ..Finding::note("still_enforcing", text) }));
     if consent.is_given(report)? {
-        setup.apply(&Role::ALL, report).await?;
-        // It stays if it holds anything that is not ours, such as rendered files.
+        let applied = setup.apply(&Role::ALL, report).await;
+        // With this gone, the timer installs nothing. It stays if it holds anything that is not ours.
         std::fs::remove_dir(setup.host.home()).ok();
+        applied?;
         report.say("The hook is not installed here.");
     }
     Ok(())
@@ -167,7 +164,26 @@ impl<'p> Setup<'p> {
         Ok(())
     }
 
+    /// If a schedd here is about to stop stamping, the other machines that still go by stamps.
+    async fn machines_left_unserved(&self) -> Result<Vec<String>> {
+        let will_stamp = self.wants(Role::Schedd) && self.host.pool.policy.hook.stage >= Stage::Stamp;
+        let is_changing = self.parts.iter().any(|part| part.role == Role::Schedd && !part.changes.is_empty());
+        if will_stamp || !is_changing || !self.own_schedds().await?.schedds.values().any(|ad| ad.hook.stamps()) {
+            return Ok(Vec::new());
+        }
+        let machines = self.host.pool.machine_hooks(None).await?.into_iter();
+        Ok(machines
+            .filter(|(host, seen)| seen.enforced.is_some() && *host != self.host.name)
+            .map(|(host, _)| host)
+            .collect())
+    }
+
     async fn carry_out(&self, report: &mut Report) -> Result<()> {
+        let names = self.machines_left_unserved().await?;
+        if !names.is_empty() {
+            let text = "this schedd goes on stamping, and nothing is changed, until these machines have stopped checking stamps";
+            bail!("{text}: {}", names[..names.len().min(5)].join(", "));
+        }
         let (pool, stage) = (self.host.pool, self.host.pool.policy.hook.stage);
         let starts_to_trust =
             stage == Stage::Enforce && self.wants(Role::Machine) && self.host.enforced_group().await?.is_none();
@@ -210,7 +226,8 @@ impl<'p> Setup<'p> {
         if changes.is_empty() && self.check_daemons(&watched).await.is_ok() {
             return Ok(());
         }
-        let hint = "the files are in place; reload HTCondor, and run this again";
+        let hint =
+            "the files are changed, but HTCondor has not taken them up; reload it if it is running, and run this again";
         self.host.reconfigure().await.context(hint)?;
         let deadline = Instant::now() + PATIENCE;
         while let Err(error) = self.check_daemons(&watched).await {

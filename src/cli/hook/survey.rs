@@ -76,6 +76,15 @@ pub async fn restamp_all(pool: &Pool, only: Option<&str>, report: &mut Report) -
         !daemons.schedds.is_empty(),
         "no such schedd stamps jobs; run `updraft hook install` on one, at stage stamp or enforce"
     );
+    // A map that differs may be newer than this host's policy, or be keeping what the directory has lost.
+    let digest = roster.digest();
+    for (name, _) in
+        daemons.schedds.extract_if(.., |_, ad| !matches!(&ad.hook, HookState::Installed { map, .. } if *map == digest))
+    {
+        let text =
+            format!("schedd {name} is not restamped, as its map differs from this host's policy and unix groups");
+        report.add([Finding::gap("stale_map", text)]);
+    }
     restamp(pool, &roster, &daemons, true, report).await
 }
 
@@ -90,6 +99,9 @@ pub async fn restamp(
     for (name, ad) in &daemons.schedds {
         let restamp = async {
             let restamped = pool.restamp(name, roster).await?;
+            let text = format!("on {name}, jobs of these users had a stamp that the policy does not give");
+            let names = Vec::from_iter(restamped.misstamped);
+            report.add((!names.is_empty()).then(|| Finding { names, ..Finding::note("wrong_stamp", text) }));
             report.mention(restamped.problems.iter().map(|problem| Finding::note("own_times", problem)));
             if restamped.jobs > 0 || report_always {
                 report.list("done", format_args!("restamped {} on {name}", counted(restamped.jobs, "job")));

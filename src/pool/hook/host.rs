@@ -115,13 +115,20 @@ impl<'p> Host<'p> {
             Role::Machine if stage < Stage::Enforce => vec![("STARTD_ATTRS", "UpdraftResourceGroup")],
             Role::Machine => vec![("STARTD_ATTRS", "UpdraftResourceGroup"), ("START", "UpdraftAllowed")],
         };
-        for (knob, entry) in lists {
+        let mut slots_own = String::new();
+        if role == Role::Machine && stage == Stage::Enforce {
+            slots_own = self.pool.tools.run("condor_config_val", &["-dump", "^SLOT(_TYPE_)?[0-9]+_START$"]).await?;
+        }
+        let slots_own =
+            slots_own.lines().filter_map(|line| line.split_once(" = ")).filter(|(_, value)| !value.is_empty());
+        for (knob, entry) in lists.into_iter().chain(slots_own.map(|(knob, _)| (knob, "UpdraftAllowed"))) {
             let said =
                 self.pool.tools.run("condor_config_val", &["-subsystem", role.daemon(), "-verbose", knob]).await?;
             let (value, place) = said.split_once("# at: ").unwrap_or((&said, ""));
             if !schedd::has_entry(value, entry) {
                 let place = place.lines().next().unwrap_or_default();
-                bail!("the setting of {knob} at {place} would leave the hook out; make it add to $({knob})");
+                let base = if knob.ends_with("_START") { "START" } else { knob };
+                bail!("the setting of {knob} at {place} would leave the hook out; make it add to $({base})");
             }
         }
         Ok(())

@@ -8,10 +8,17 @@ use super::schedd;
 use crate::{
     model::*,
     policy::Roster,
-    pool::{Pool, ad::Ad, queue::first_job, tool},
+    pool::{
+        Pool,
+        ad::{Ad, quote},
+        queue::{first_job, job_id},
+        tool,
+    },
 };
 
 pub const SUBMITTER: &str = "Owner,User,AcctGroup,AccountingGroup,UpdraftGroup,UpdraftAllowed";
+const WAITING: &str = "JobStatus == 1 || JobStatus == 5";
+const NOT_WAITING: &str = "JobStatus != 1 && JobStatus != 5";
 const TIMES: &str = "MaxJobRetirementTime,JobLeaseDuration";
 /// A command line has a limit, and the schedd serves nobody else during an edit.
 const JOBS_AT_ONCE: usize = 2000;
@@ -34,21 +41,40 @@ pub fn submitter(job: &Ad) -> Submitter {
 #[derive(Debug, Default)]
 pub struct Restamped {
     pub jobs: usize,
+    /// The owners of those that had another stamp, outdated or forged.
+    pub misstamped: BTreeSet<String>,
     /// Why some jobs could not be given the lease and retirement for workers.
     pub problems: BTreeSet<String>,
 }
 
 impl Pool {
     pub async fn stamps(&self, schedd: &ScheddName) -> Result<Vec<StampedJobs>> {
-        let ads = self.group_by(schedd, "true", &format!("{SUBMITTER},JobStatus,RemoteHost")).await?;
-        let jobs = |ad: &Ad| StampedJobs {
+        // A user can edit a job's `RemoteHost`, so only the slots say where it runs.
+        let is_its = format!("RemoteScheddName == {}", quote(schedd));
+        let (grouped, single) = (format!("{SUBMITTER},JobStatus"), format!("{SUBMITTER},JobStatus,ClusterId,ProcId"));
+        let all_users = ["-name", schedd, "-allusers"];
+        let (slots, waiting, others) = tokio::try_join!(
+            self.tools.query("condor_status", &[], &is_its, "Machine,JobId"),
+            self.group_by(schedd, WAITING, &grouped),
+            self.tools.query("condor_q", &all_users, NOT_WAITING, &single),
+        )?;
+        let host = |slot: &Ad| Some((slot.text("JobId")?, slot.text("Machine")?.to_lowercase()));
+        let hosts: BTreeMap<_, _> = slots.iter().filter_map(host).collect();
+        let waiting = waiting.iter().map(|ad| StampedJobs {
             submitter: submitter(ad),
             count: ad.count("JobCount").unwrap_or(0),
             first_job: first_job(ad),
-            are_waiting: matches!(ad.count("JobStatus"), Some(1 | 5)),
-            host: ad.text("RemoteHost").and_then(|slot| Some(slot.rsplit('@').next()?.to_lowercase())),
-        };
-        Ok(ads.iter().map(jobs).collect())
+            are_waiting: true,
+            host: None,
+        });
+        let others = others.iter().map(|ad| StampedJobs {
+            submitter: submitter(ad),
+            count: 1,
+            first_job: job_id(ad),
+            are_waiting: false,
+            host: hosts.get(&job_id(ad)).cloned(),
+        });
+        Ok(waiting.chain(others).collect())
     }
 
     /// The schedd judges this by its own map, so the asking host needs no directory.
@@ -71,7 +97,10 @@ impl Pool {
         let attributes = attributes + ",ClusterId,ProcId";
         let mut batches: [BTreeMap<Vec<String>, Vec<String>>; 2] = Default::default();
         for job in self.tools.query("condor_q", &["-name", schedd, "-allusers"], "true", &attributes).await? {
-            let id = ["ClusterId", "ProcId"].map(|part| job.count(part).unwrap_or(0).to_string()).join(".");
+            let (id, submitter) = (job_id(&job), submitter(&job));
+            if submitter.stamp.is_some() && !roster.is_stamped_rightly(&submitter) {
+                restamped.misstamped.insert(submitter.owner);
+            }
             for (batch, edits) in batches.iter_mut().zip(edits(&job)).filter(|(_, edits)| !edits.is_empty()) {
                 batch.entry(edits).or_default().push(id.clone());
             }
@@ -89,13 +118,12 @@ impl Pool {
     }
 
     fn time_edits(&self, job: &Ad) -> Vec<String> {
-        let own =
-            |name| job.expression(name).filter(|text| !text.contains("UpdraftWorker") && !self.policy.sites.is_empty());
-        let lease =
-            own("JobLeaseDuration").map(|own| format!("JobLeaseDuration={}", schedd::lease(&format!("({own})"))));
-        let retirement = own("MaxJobRetirementTime")
+        let lease = job.count("JobLeaseDuration").filter(|&own| own > schedd::LEASE);
+        let lease = lease.map(|own| format!("JobLeaseDuration={}", schedd::lease(&own.to_string())));
+        let retirement = job.expression("MaxJobRetirementTime").filter(|own| !own.contains("UpdraftRetirement"));
+        let retirement = retirement
             .map(|own| [format!("UpdraftRetirement={own}"), format!("MaxJobRetirementTime={}", schedd::RETIREMENT)]);
-        retirement.into_iter().flatten().chain(lease).collect()
+        retirement.into_iter().flatten().chain(lease).filter(|_| !self.policy.sites.is_empty()).collect()
     }
 
     /// Returns how many of the jobs were still there.

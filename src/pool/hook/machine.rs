@@ -14,6 +14,9 @@ use crate::{
 /// A worker's clause. One worker's ad stands for other groups' too, so it names none.
 pub const WORKER_PERMISSION: &str = "stringListMember(MY.UpdraftResourceGroup, TARGET.UpdraftAllowed) =?= true";
 
+/// HTCondor's default `MAX_SLOT_TYPES` is 10.
+const MOST_SLOT_STARTS: u32 = 16;
+
 /// The group is spelt out, since whoever has `WRITE` on a startd can change its attributes. With no
 /// job it is undefined and not false, which `IS_OWNER = START =?= false` would take for an owner.
 fn permission(group: &str) -> String {
@@ -21,7 +24,14 @@ fn permission(group: &str) -> String {
 }
 
 pub fn for_group(stage: Stage, group: &str) -> String {
-    let start = (stage == Stage::Enforce).then(|| format!("START = ($(START)) && ({})\n", permission(group)));
+    let start = (stage == Stage::Enforce).then(|| {
+        // A slot, or a type of slot, may have a START of its own.
+        let own = (1..=MOST_SLOT_STARTS).flat_map(|n| [format!("SLOT_TYPE_{n}_START"), format!("SLOT{n}_START")]);
+        let own: String = own
+            .map(|knob| format!("if defined {knob}\n  {knob} = ($({knob})) && ($(UPDRAFT_PERMITS))\nendif\n"))
+            .collect();
+        format!("UPDRAFT_PERMITS = {}\nSTART = ($(START)) && ($(UPDRAFT_PERMITS))\n{own}", permission(group))
+    });
     format!(
         "UpdraftResourceGroup = \"{group}\"\nSTARTD_ATTRS = $(STARTD_ATTRS) UpdraftResourceGroup\n{}",
         start.unwrap_or_default()

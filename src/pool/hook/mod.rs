@@ -14,7 +14,7 @@ pub use host::Host;
 pub use jobs::Restamped;
 pub(super) use jobs::{SUBMITTER, submitter};
 pub(super) use machine::WORKER_PERMISSION;
-pub(super) use schedd::{ADVERTISED, state};
+pub(super) use schedd::{ADVERTISED, LEASE, state};
 
 /// The domain of workers' identities. No rule that a site has for its own users covers it.
 pub(super) const WORKER_DOMAIN: &str = "workers.updraft";

@@ -23,11 +23,13 @@ const LISTS: [(&str, &str); 4] = [
 ];
 /// On a worker a job cannot shorten its retirement, which would make a fence evict it.
 pub const RETIREMENT: &str = "TARGET.UpdraftWorker =?= true ? undefined : MY.UpdraftRetirement";
-const RUNS_ON: &str = r#"(userMap("Updraft.+runs_on", UpdraftGroup) ?: "")"#;
+const RUNS_ON: &str = r#"userMap("Updraft.+runs_on", UpdraftGroup) ?: """#;
 
-/// On a worker the lease is short, so that a job runs again soon after its VM is lost.
+/// The longest lease on a worker, in seconds, so that a job runs again soon after its VM is lost.
+pub const LEASE: u64 = 300;
+
 pub fn lease(own: &str) -> String {
-    format!("MachineAttrUpdraftWorker0 =?= true ? min({{{own}, 300}}) : {own}")
+    format!("MachineAttrUpdraftLease0 ?: {own}")
 }
 
 /// The settings that must still have the hook's entry once all configuration is read.
@@ -59,22 +61,21 @@ pub fn map(roster: &Roster) -> String {
     names.sort_by_key(|name| Reverse(name.len()));
     for chunk in names.chunks(100) {
         let either = chunk.iter().map(|name| name.replace('.', "[.]")).collect::<Vec<_>>().join("|");
-        writeln!(map, r"+prefix /^({either})(?:[.]|$)/ \1").ok();
+        writeln!(map, r#"+prefix /^({either})(?:[.][^"]*)?$/ \1"#).ok();
     }
     map
 }
 
-/// The owner's groups. Given a preferred one, it is that one if the owner has it, and else the first.
+/// The owner's groups. Given a preferred one, it is that if the owner has it, else the first, else "".
 fn groups_of_owner(by_domain: bool, preferred: Option<&str>) -> String {
-    let preferred = preferred.map(|name| format!(", {name}")).unwrap_or_default();
-    let in_table = |table: &str| format!("userMap({table}, Owner{preferred})");
+    let in_table = |table: &str, default: &str| match preferred {
+        Some(name) => format!("userMap({table}, Owner, {name}{default})"),
+        None => format!("userMap({table}, Owner)"),
+    };
+    let anywhere = in_table("\"Updraft\"", ", \"\"");
     match by_domain {
-        true => format!(
-            "({} ?: {})",
-            in_table(r#"strcat("Updraft.", toLower(splitUserName(User)[1]))"#),
-            in_table("\"Updraft\"")
-        ),
-        false => in_table("\"Updraft\""),
+        true => format!("({} ?: {anywhere})", in_table(r#"strcat("Updraft.", toLower(splitUserName(User)[1]))"#, "")),
+        false => anywhere,
     }
 }
 
@@ -111,7 +112,8 @@ fn stamping(by_domain: bool) -> String {
     let preferred = format!("{named} ?: (AcctGroup ?: split(AccountingGroup, \".\")[0])");
     let asked = site_accounting("AcctGroup");
     let is_granted =
-        format!("(AcctGroup ?: \"\") == \"\" || ({asked} ?: AcctGroup) == UpdraftGroup || {asked} == \"*\"");
+        format!("(AcctGroup ?: \"\") == \"\" || AcctGroup == UpdraftGroup || member({asked}, {{UpdraftGroup, \"*\"}})");
+    let allowed = format!("EVALSET UpdraftAllowed {RUNS_ON}");
     [
         "SCHEDD_CLASSAD_USER_MAP_NAMES = $(SCHEDD_CLASSAD_USER_MAP_NAMES) Updraft\n\
          PROTECTED_JOB_ATTRS = $(PROTECTED_JOB_ATTRS) UpdraftGroup UpdraftAllowed\n"
@@ -120,9 +122,19 @@ fn stamping(by_domain: bool) -> String {
             "Stamps each job with its group, and with the groups whose machines it may use.",
             "Updraft",
             &[
-                &format!("EVALMACRO updraft_group {} ?: \"\"", groups_of_owner(by_domain, Some(&preferred))),
+                // Through a macro, as an EVALSET that a user's expression makes fail would leave a forgery.
+                &format!("EVALMACRO updraft_group {}", groups_of_owner(by_domain, Some("AcctGroup"))),
                 "SET UpdraftGroup \"$(updraft_group)\"",
-                &format!("EVALSET UpdraftAllowed {RUNS_ON}"),
+                &allowed,
+            ],
+        ),
+        transform(
+            "The same for a job with one of the site's accounting names, or only +AccountingGroup.",
+            "UpdraftNamed",
+            &[
+                "REQUIREMENTS (AcctGroup ?: AccountingGroup) != UpdraftGroup",
+                &format!("EVALSET UpdraftGroup {}", groups_of_owner(by_domain, Some(&preferred))),
+                &allowed,
             ],
         ),
         transform(
@@ -135,20 +147,27 @@ fn stamping(by_domain: bool) -> String {
 }
 
 fn enforcing(by_domain: bool) -> String {
-    let is_own = is_literally("AccountingGroup", "UpdraftGroup, \".\", Owner");
-    let is_other = format!("unparse(AccountingGroup) != \"\" && ({is_own}) =!= true");
+    let is_other =
+        |name| format!("unparse(AccountingGroup) != \"\" && ({}) =!= true", is_literally("AccountingGroup", name));
     let is_the_sites = format!("member({}, {{UpdraftGroup, \"*\"}})", site_accounting("AccountingGroup"));
+    let own = groups_of_owner(by_domain, None);
+    let group_now = groups_of_owner(by_domain, Some("JOB.UpdraftGroup"))
+        .replace("Owner", "JOB.Owner")
+        .replace("(User)", "(JOB.User)");
     [
         transform(
             "An accounting name is fixed at submit.",
             "UpdraftFix",
-            &[&format!("REQUIREMENTS {is_other}"), "EVALSET AccountingGroup AccountingGroup"],
+            &[&format!("REQUIREMENTS {}", is_other("AccountingGroup")), "EVALSET AccountingGroup AccountingGroup"],
         ),
         transform(
             "Unless it is one of the site's own for the job's group, it is GROUP.OWNER.",
             "UpdraftAccount",
             &[
-                &format!("REQUIREMENTS {is_other} && AccountingGroup =!= undefined && {is_the_sites} =!= true"),
+                &format!(
+                    "REQUIREMENTS AccountingGroup =!= undefined && {} && {is_the_sites} =!= true",
+                    is_other("UpdraftGroup, \".\", Owner")
+                ),
                 "EVALSET AcctGroup UpdraftGroup",
                 "EVALSET AcctGroupUser Owner",
                 "EVALSET AccountingGroup strcat(UpdraftGroup, \".\", Owner)",
@@ -158,8 +177,12 @@ fn enforcing(by_domain: bool) -> String {
             "PROTECTED_JOB_ATTRS = $(PROTECTED_JOB_ATTRS) AcctGroup AcctGroupUser AccountingGroup\n\n\
              SUBMIT_REQUIREMENT_NAMES = $(SUBMIT_REQUIREMENT_NAMES) Updraft\n\
              SUBMIT_REQUIREMENT_Updraft = UpdraftGroup != \"\"\n\
-             SUBMIT_REQUIREMENT_Updraft_REASON = strcat(Owner, \" may submit for: \", {} ?: \"no group\")\n",
-            groups_of_owner(by_domain, None)
+             SUBMIT_REQUIREMENT_Updraft_REASON = strcat(Owner, \" may submit for: \", {own} ?: \"no group\")\n\n\
+             # Importing a job, and a user's own transform on eviction, can change protected attributes.\n\
+             # So each match is also checked against the map.\n\
+             START_VANILLA_UNIVERSE = ($(START_VANILLA_UNIVERSE:true)) && (JOB.Owner =?= undefined ? undefined : \\\n  \
+             SLOT.UpdraftResourceGroup =?= undefined || \\\n  \
+             stringListMember(SLOT.UpdraftResourceGroup, userMap(\"Updraft.+runs_on\", {group_now}) ?: \"\"))\n"
         ),
     ]
     .concat()
@@ -169,11 +192,11 @@ fn enforcing(by_domain: bool) -> String {
 fn for_workers() -> String {
     [
         transform(
-            "On updraft's workers, and only there, a job's lease is at most 5 minutes.",
+            "On updraft's workers, and only there, a long lease is cut to the worker's.",
             "UpdraftLease",
             &[
-                "EVALMACRO updraft_lease int(JobLeaseDuration)",
-                &format!("SET JobLeaseDuration {}", lease("$(updraft_lease)")),
+                &format!("REQUIREMENTS JobLeaseDuration > {LEASE} && unparse(JobLeaseDuration) == string(JobLeaseDuration + 0)"),
+                &format!("SET JobLeaseDuration {}", lease("$(MY.JobLeaseDuration)")),
             ],
         ),
         transform(
@@ -188,7 +211,7 @@ fn for_workers() -> String {
                 &format!("SET MaxJobRetirementTime {RETIREMENT}"),
             ],
         ),
-        "SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) UpdraftWorker\n\
+        "SYSTEM_JOB_MACHINE_ATTRS = $(SYSTEM_JOB_MACHINE_ATTRS) UpdraftLease\n\
          PROTECTED_JOB_ATTRS = $(PROTECTED_JOB_ATTRS) MaxJobRetirementTime JobLeaseDuration\n"
             .to_owned(),
     ]

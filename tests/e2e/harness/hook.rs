@@ -81,6 +81,14 @@ impl World {
         rows.lines().map(str::to_owned).collect()
     }
 
+    /// Waits until this many jobs run, and the collector knows it.
+    #[track_caller]
+    pub fn wait_until_on_slots(&self, count: usize) {
+        let on_slots =
+            || self.condor("condor_status", &["-constraint", "JobId =!= undefined", "-af", "JobId"]).lines().count();
+        wait_until(&format!("{count} jobs to run"), || self.running().len() == count && on_slots() == count);
+    }
+
     /// Waits until the negotiator has turned these jobs down.
     #[track_caller]
     pub fn wait_until_passed_over(&self, which: &str) {
