@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Audit, Finding, counted};
 use crate::model::*;
 
-/// Jobs by owner, whether it is a gap, its label and its words.
+/// The owner, whether it is a gap, its label and its words.
+type Topic<'j> = (&'j str, bool, &'static str, String);
+
+/// How many jobs each topic has, and the first of each kind.
 #[derive(Default)]
-struct Tally<'j>(BTreeMap<(&'j str, bool, &'static str, String), (u64, Vec<String>)>);
+struct Tally<'j>(BTreeMap<Topic<'j>, (u64, Vec<String>)>);
 
 impl<'j> Tally<'j> {
     fn add(&mut self, job: &'j Submitter, (count, first): (u64, &str), is_gap: bool, kind: &'static str, what: String) {

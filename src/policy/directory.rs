@@ -90,8 +90,8 @@ mod tests {
             let users = |size| (0..size).map(|n: usize| n.to_string()).collect();
             ["a", "b", "c"].into_iter().zip(sizes).map(|(name, &size)| (name.into(), users(size))).collect()
         };
-        let cases: [(&[usize], &[usize], &[usize], usize); 6] = [
-            (&[10, 1, 2], &[5, 0, 1], &[10, 1, 2], 3),
+        let cases = [
+            (&[10, 1, 2][..], &[5, 0, 1][..], &[10, 1, 2][..], 3),
             (&[10, 1, 2], &[6, 0, 3], &[6, 0, 3], 0),
             (&[10, 50, 2], &[4, 49, 0], &[10, 49, 2], 2),
             (&[1, 1, 1], &[0, 0, 0], &[1, 1, 1], 3),
