@@ -7,7 +7,7 @@ umask 022
 source "$(dirname "$0")/../tests/lab/common.sh"
 
 updraft=$(realpath "$1")
-rounds=${ROUNDS:-9}
+rounds=${ROUNDS:-15}
 unpack_condor "${2:-sid}"
 work=$(mktemp -d /tmp/updraft-bench.XXXXXX)
 chmod 755 "$work"
@@ -56,17 +56,22 @@ submit() { # policy or none, submit line; prints the schedd's CPU in millisecond
     rm -rf "$LAB_DIR"
     echo $(((after - before) / 1000000))
 }
+# What any transform costs: this one sets two constants.
+mkdir "$work/floor"
+printf 'JOB_TRANSFORM_NAMES = F\nJOB_TRANSFORM_F @=end\nSET A "a"\nSET B "b"\n@end\n' >"$work/floor/schedd.conf"
 lines=('' 'accounting_group = g199' 'accounting_group = group_199.prod')
 for _ in $(seq "$rounds"); do
     submit none '' >>"$work/none.ms"
+    submit floor '' >>"$work/floor.0.ms"
     for policy in hook sites; do
         for index in "${!lines[@]}"; do submit $policy "${lines[index]}" >>"$work/$policy.$index.ms"; done
     done
 done
 plain=$(median <"$work/none.ms")
 echo "schedd CPU for 5,000 jobs, with no hook: $plain ms"
-for policy in hook sites; do
+for policy in floor hook sites; do
     for index in "${!lines[@]}"; do
+        [[ -f $work/$policy.$index.ms ]] || continue
         took=$(median <"$work/$policy.$index.ms")
         printf '  %-6s %-35s %5d ms  %+d%%\n' $policy "${lines[index]:-plain jobs}" "$took" $((100 * (took - plain) / plain))
     done

@@ -68,14 +68,12 @@ pub fn map(roster: &Roster) -> String {
 
 /// The owner's groups. Given a preferred one, it is that if the owner has it, else the first, else "".
 fn groups_of_owner(by_domain: bool, preferred: Option<&str>) -> String {
-    let in_table = |table: &str, default: &str| match preferred {
-        Some(name) => format!("userMap({table}, Owner, {name}{default})"),
-        None => format!("userMap({table}, Owner)"),
-    };
-    let anywhere = in_table("\"Updraft\"", ", \"\"");
-    match by_domain {
-        true => format!("({} ?: {anywhere})", in_table(r#"strcat("Updraft.", toLower(splitUserName(User)[1]))"#, "")),
-        false => anywhere,
+    let domain = r#"strcat("Updraft.", toLower(splitUserName(User)[1]))"#;
+    match (by_domain, preferred) {
+        (false, None) => "userMap(\"Updraft\", Owner)".into(),
+        (true, None) => format!("(userMap({domain}, Owner) ?: {})", groups_of_owner(false, None)),
+        (false, Some(name)) => format!("userMap(\"Updraft\", Owner, {name}, \"\")"),
+        (true, Some(name)) => format!("userMap({domain}, Owner, {name}, {})", groups_of_owner(false, preferred)),
     }
 }
 
@@ -151,6 +149,7 @@ fn enforcing(by_domain: bool) -> String {
         |name| format!("unparse(AccountingGroup) != \"\" && ({}) =!= true", is_literally("AccountingGroup", name));
     let is_the_sites = format!("member({}, {{UpdraftGroup, \"*\"}})", site_accounting("AccountingGroup"));
     let own = groups_of_owner(by_domain, None);
+    // It has no `?:`, which HTCondor 23.9 turns into an error when it prepares this for the negotiator.
     let group_now = groups_of_owner(by_domain, Some("JOB.UpdraftGroup"))
         .replace("Owner", "JOB.Owner")
         .replace("(User)", "(JOB.User)");
@@ -182,7 +181,7 @@ fn enforcing(by_domain: bool) -> String {
              # So each match is also checked against the map.\n\
              START_VANILLA_UNIVERSE = ($(START_VANILLA_UNIVERSE:true)) && (JOB.Owner =?= undefined ? undefined : \\\n  \
              SLOT.UpdraftResourceGroup =?= undefined || \\\n  \
-             stringListMember(SLOT.UpdraftResourceGroup, userMap(\"Updraft.+runs_on\", {group_now}) ?: \"\"))\n"
+             stringListMember(SLOT.UpdraftResourceGroup, userMap(\"Updraft.+runs_on\", {group_now})))\n"
         ),
     ]
     .concat()
