@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Two groups' jobs bring up workers in a private pool, run, and the workers go: demo.sh UPDRAFT [openstack]
+# In a private pool one group fills the cloud, and another takes its guarantee back: demo.sh UPDRAFT [openstack]
 set -euo pipefail
 umask 022
 # shellcheck source=tests/lab/common.sh
@@ -30,12 +30,7 @@ clean_up() {
     trap '' INT TERM
     say "Cleaning up"
     if [[ ${broker:-} ]]; then kill "$broker" 2>/dev/null && wait "$broker" || true; fi
-    # Local workers outlive the broker, as VMs do.
-    local file pid
-    for file in "$LAB_DIR"/workers/*/*/pid; do
-        { [[ -f $file ]] && pid=$(<"$file") && kill -QUIT "$pid" 2>/dev/null; } || continue
-        while grep -qs "$LAB_DIR" "/proc/$pid/environ"; do sleep 0.2; done
-    done
+    stop_local_workers
     stop_cloud
     "$lab/condor.sh" down
     rm -rf "$LAB_DIR"
@@ -63,18 +58,19 @@ cat >"$UPDRAFT_CONFIG" <<EOF
 listen = "127.0.0.1:$((CONDOR_PORT + 1))"
 
 [site.demo]
-limit = { cpus = 12 }
+limit = { cpus = 8 }
 $site
 
 [defaults]
 idle_grace = "5s"
+min_runtime = "5s"
 
 [group.juno]
 members = ["$user"]
 
 [group.lhaaso]
 members = ["$user"]
-limit = { cpus = 4 }
+guarantee = { cpus = 4 }
 EOF
 
 say "Starting a private HTCondor pool with updraft's hook, and the broker"
@@ -86,10 +82,10 @@ eval "$("$lab/condor.sh" env)"
 broker=$!
 
 install -d -o "$user" "$LAB_DIR/jobs"
-submit() { # group count cpus
+submit() { # group count cpus seconds
     (cd "$LAB_DIR/jobs" && "${as_user[@]}" condor_submit -terse - >/dev/null) <<EOF
 executable = /bin/sleep
-arguments = 10
+arguments = $4
 transfer_executable = false
 accounting_group = $1
 request_cpus = $3
@@ -98,27 +94,34 @@ request_disk = 1MB
 queue $2
 EOF
 }
-say "juno submits six 1-core jobs, and lhaaso two 4-core jobs, with a limit of 4 CPUs"
-submit juno 6 1
-submit lhaaso 2 4
-
 seen=
-while :; do
-    kill -0 $broker 2>/dev/null || die "the broker stopped: $(<"$LAB_DIR/updraft.log")"
-    ((SECONDS < 1200)) || die "the demo did not finish: $(<"$LAB_DIR/updraft.log")"
-    done=$(condor_history -constraint 'JobStatus == 4' -af ProcId 2>/dev/null | wc -l)
-    status=$("$updraft" status 2>/dev/null | sed 1d) || true
-    # Ages change every second, and are no news.
-    news=$done$(sed -E 's/ [0-9]+[ms]\b//g' <<<"$status" | tr -s ' ')
-    if [[ $news != "$seen" && $status == *@(WAITING|STATE)* ]]; then
-        say "$done of 8 jobs done"
-        # Only the tables of waiting jobs and of workers.
-        awk -v RS= '/WAITING|STATE/' <<<"$status"
-    fi
-    seen=$news
-    ((done < 8)) || [[ $status == *STATE* ]] || break
-    sleep 1
-done
+show_until() { # a condition on $status, $running and $done
+    while :; do
+        kill -0 $broker 2>/dev/null || die "the broker stopped: $(<"$LAB_DIR/updraft.log")"
+        ((SECONDS < 1200)) || die "the demo did not finish: $(<"$LAB_DIR/updraft.log")"
+        done=$(condor_history -constraint 'JobStatus == 4' -af ProcId 2>/dev/null | wc -l)
+        running=$(condor_q -allusers -constraint 'JobStatus == 2' -af ProcId | wc -l)
+        status=$("$updraft" status 2>/dev/null | sed 1d) || true
+        # Ages change every second, and are no news.
+        news=$running$done$(sed -E 's/ [0-9]+[ms]\b//g' <<<"$status" | tr -s ' ')
+        if [[ $news != "$seen" && $status == *STATE* ]]; then
+            say "$running jobs running, $done of 10 done"
+            awk -v RS= -v ORS='\n\n' '!/^SITE/' <<<"$status"
+        fi
+        seen=$news
+        if "$@"; then return; fi
+        sleep 1
+    done
+}
+is_full() { ((running + done >= 8)); }
+is_over() { ((done == 10)) && [[ $status != *STATE* ]]; }
 
-say "Every job has run on its own group's workers, and the workers have gone"
-condor_history -af:jh UpdraftGroup RequestCpus NumJobStarts LastRemoteHost | { read -r header && echo "$header" && sort; }
+say "JUNO submits eight jobs. LHAASO has none, so JUNO borrows its guarantee and fills the cloud"
+submit juno 8 1 30
+show_until is_full
+say "LHAASO arrives with two jobs. Four of JUNO's are held, released, and run again later"
+submit lhaaso 2 2 10
+show_until is_over
+
+say "Every job has finished under its own id, and the workers have gone"
+condor_history -af:jh UpdraftGroup NumHolds NumJobStarts LastRemoteHost | { read -r header && echo "$header" && sort; }

@@ -201,6 +201,9 @@ async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {
         if report.add(format_args!("schedd {name}"), pool.queue(name).await, idle).is_some()
             && covered.contains(&ad.host)
         {
+            if pool.policy.may_evict() {
+                report.pass(format_args!("schedd {name}: right to evict jobs"), pool.is_queue_superuser(name).await);
+            }
             let fault = ad.hook.fault(digest).map_or(Ok(()), |(_, fault)| Err(anyhow!("it {fault}")));
             report.pass(format_args!("schedd {name}: the hook"), fault);
         }

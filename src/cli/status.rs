@@ -56,7 +56,51 @@ fn account(name: &str, usage: Usage, bounds: Bounds) -> [String; 5] {
 }
 
 fn render(status: &Status) -> String {
-    let groups = status.groups.iter().map(|group| account(&group.name, group.usage, group.limit));
+    // CPUs always, and another resource where a group has a guarantee or a limit in it, or any GPU.
+    let groups = status.groups.iter().flat_map(|group| {
+        let GroupStatus { name, guarantee, entitlement, usage, borrowed, limit, waiting } = group;
+        let limits = [
+            (Dimension::Cpus, limit.cpus),
+            (Dimension::Memory, limit.memory),
+            (Dimension::Gpus, limit.gpus),
+            (Dimension::Workers, limit.workers),
+        ];
+        limits.into_iter().filter_map(move |(dimension, limit)| {
+            let is_first = dimension == Dimension::Cpus;
+            let has_gpus = dimension == Dimension::Gpus && usage.gpus + entitlement.gpus > 0;
+            let show =
+                |count: u64| if dimension == Dimension::Memory { MiB(count).to_string() } else { count.to_string() };
+            let [guarantee_cell, entitlement, usage, borrowed] =
+                [guarantee, entitlement, usage, borrowed].map(|all| show(all.get(dimension)));
+            let (name, waiting) = if is_first { (name.to_string(), waiting.to_string()) } else { Default::default() };
+            let row = [
+                name,
+                label(&dimension),
+                guarantee_cell,
+                entitlement,
+                usage,
+                borrowed,
+                limit.map_or("-".into(), show),
+                waiting,
+            ];
+            (is_first || has_gpus || limit.is_some() || guarantee.get(dimension) > 0).then_some(row)
+        })
+    });
+    let would_take = status.would_take.iter().map(|WouldTake { name, claimant, evicts }| {
+        let step = if *evicts { "evict" } else { "fence" };
+        [step.to_owned(), name.clone(), claimant.as_ref().map_or("a limit".into(), ToString::to_string)]
+    });
+    let is_recent = |eviction: &&Eviction| eviction.state.is_open() || status.now - eviction.at < minutes(24 * 60);
+    let evictions = status.evictions.iter().rev().filter(is_recent).map(|eviction| {
+        [
+            format!("{} on {}", eviction.job.id, eviction.job.schedd),
+            eviction.group.to_string(),
+            roughly(status.now - eviction.at),
+            eviction.claimant.to_string(),
+            eviction.work_lost.to_string(),
+            eviction.state.to_string(),
+        ]
+    });
     let sites = status.sites.iter().map(|site| account(&site.name, site.usage, site.capacity));
     let waiting = status.waiting.iter().map(|waiting| {
         let what = match &waiting.subject {
@@ -98,11 +142,17 @@ fn render(status: &Status) -> String {
     heading.extend(status.alerts.iter().take(MOST_ROWS).map(|alert| format!("\n! {alert}")));
     let sections = [
         Some(heading),
-        table(["GROUP", "WORKERS", "CPUS", "MEMORY", "GPUS"], groups, usize::MAX),
+        table(
+            ["GROUP", "RESOURCE", "GUARANTEE", "ENTITLEMENT", "USAGE", "BORROWED", "LIMIT", "WAITING"],
+            groups,
+            usize::MAX,
+        ),
         table(["SITE", "WORKERS", "CPUS", "MEMORY", "GPUS"], sites, usize::MAX),
         table(["GROUP", "WAITING", "WHAT", "WHY"], waiting, MOST_ROWS),
         table(["WOULD BOOT", "FLAVOR", "SITE", "GROUP"], would_boot, usize::MAX),
         table(["WORKER", "SITE", "FLAVOR", "AGE", "JOBS", "STATE"], workers, MOST_ROWS),
+        table(["WOULD", "WHAT", "FOR"], would_take, MOST_ROWS),
+        table(["EVICTED", "GROUP", "AGO", "FOR", "CORE-S LOST", "NOW"], evictions, 10),
         table(["FAILED", "AGO", "WHY"], failures, 5),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")

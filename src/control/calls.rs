@@ -64,8 +64,8 @@ impl Broker {
     }
 
     fn is_recalled(&self, worker: &Tracked) -> bool {
-        worker.record.phase.departure().is_some_and(Departure::is_revocable)
-            && self.plan.wanted.contains(&worker.record.name)
+        let is_revocable = worker.record.phase.departure().is_some_and(Departure::is_revocable);
+        (is_revocable && self.plan.wanted.contains(&worker.record.name)) || self.is_unneeded(worker)
     }
 
     fn next_call(&self, worker: &Tracked) -> Option<Call> {

@@ -119,6 +119,8 @@ impl Broker {
                     group,
                     shape,
                     count,
+                    priority: class.priority,
+                    age: (self.watches.get(class.id).first_seen, demand.requests.len()),
                     matches: self.matcher.verdicts(class.id),
                     no_boot,
                 });

@@ -40,6 +40,8 @@ pub struct Tracked {
     /// have been cancelled just before a crash.
     pub fence: Option<(FenceOutcome, Timestamp)>,
     pub unfenced_at: Option<Timestamp>,
+    /// When a plan last needed its room.
+    pub needed_at: Timestamp,
     pub call: Option<Call>,
     pub call_after: Timestamp,
     pub failed_calls: u32,
@@ -63,6 +65,7 @@ impl Tracked {
             spare_since: None,
             fence: None,
             unfenced_at: None,
+            needed_at: now,
             call: None,
             call_after: now,
             failed_calls: 0,

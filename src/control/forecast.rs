@@ -145,7 +145,7 @@ impl Broker {
     }
 
     pub(super) fn offers_being_learnt(&self) -> BTreeSet<&OfferKey> {
-        let is_failing = self.forecasts.learn_poll.has_tried() && !self.forecasts.learn_poll.is_fresh(self.now);
+        let is_failing = self.forecasts.learn_poll.is_failing(self.now);
         self.teachers(TRUST_SIZE_FOR).filter(|_| !is_failing).map(|worker| &worker.offer).collect()
     }
 

@@ -21,6 +21,11 @@ pub enum Event {
     Catalog(SiteName, Result<Catalog, SiteError>),
     Site(SiteName, Result<SiteReading, SiteError>),
     Called(WorkerName, Reply),
+    Occupants(Reading<Vec<Occupant>>),
+    Jobs(ScheddName, Reading<JobReading>),
+    ScheddCalled(ScheddName, Reading<()>),
+    Closed(String, Reading<()>),
+    Killed(String, Reading<()>),
     Rescheduled(Reading<()>),
     AdsRemoved(Reading<()>),
 }
@@ -34,7 +39,7 @@ pub enum Reply {
     Deleted(Result<(), SiteError>),
 }
 
-/// The writes are stored first. If that fails, no create may be sent.
+/// The writes are stored first. If that fails, no create may be sent and no job evicted.
 #[derive(Debug, Default)]
 pub struct Effects {
     pub writes: Vec<Write>,
@@ -63,6 +68,14 @@ pub enum Action {
         with_quota: bool,
     },
     Call(WorkerName, Call),
+    ReadOccupants,
+    ReadJobs(ScheddName, JobQuery),
+    /// A schedd has at most one under way.
+    CallSchedd(ScheddName, JobCall),
+    /// Closes a slot's machine to guests until then.
+    Close(String, Timestamp),
+    /// Ends a slot's job at once, through its startd.
+    Kill(String),
     Reschedule,
     RemoveAds(Vec<WorkerName>),
 }
@@ -79,7 +92,15 @@ pub enum Call {
 
 impl Action {
     pub fn is_reading(&self) -> bool {
-        !matches!(self, Self::Call(..) | Self::Reschedule | Self::RemoveAds(_))
+        !matches!(
+            self,
+            Self::Call(..)
+                | Self::CallSchedd(..)
+                | Self::Close(..)
+                | Self::Kill(_)
+                | Self::Reschedule
+                | Self::RemoveAds(_)
+        )
     }
 }
 
@@ -92,6 +113,11 @@ pub enum Note {
     Moved(Worker),
     Gone(Worker),
     Failed(Failure),
+    /// With no claimant, the worker is over a limit.
+    Taking(WorkerName, Option<Claimant>),
+    /// It is new, or its state is.
+    Eviction(Eviction),
+    Overdue(Eviction),
     Waiting(Waiting),
     Trouble {
         with: String,

@@ -6,12 +6,15 @@ mod brakes;
 mod calls;
 mod demand;
 mod doubt;
+mod evictions;
 mod fleet;
 mod forecast;
 mod lifecycle;
 mod matching;
 mod messages;
+mod occupancy;
 mod pass;
+mod past_usage;
 mod poll;
 mod pool_view;
 mod report;
@@ -22,17 +25,18 @@ mod supply;
 mod tests;
 mod trust;
 mod unmatched;
+mod victims;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use messages::*;
 
 use self::{
-    brakes::Brakes, fleet::Fleet, forecast::Forecasts, matching::Matcher, pool_view::PoolView, site_view::SiteView,
-    trust::Trust, unmatched::Watches,
+    brakes::Brakes, evictions::Evictions, fleet::Fleet, forecast::Forecasts, matching::Matcher, occupancy::Occupancy,
+    pool_view::PoolView, site_view::SiteView, trust::Trust, unmatched::Watches, victims::Closures,
 };
 use crate::{
-    model::{SiteName, Stored, Timestamp, Waiting, seconds},
+    model::{PastUsage, SiteName, Stored, Timestamp, Waiting, seconds},
     plan::Plan,
     policy::{Identity, Policy},
 };
@@ -57,6 +61,10 @@ pub struct Broker {
     forecasts: Forecasts,
     brakes: Brakes,
     fleet: Fleet,
+    occupancy: Occupancy,
+    closures: Closures,
+    evictions: Evictions,
+    past_usage: PastUsage,
     plan: Plan,
     waiting: Vec<Waiting>,
     last_pass: Timestamp,
@@ -96,6 +104,10 @@ impl Broker {
             forecasts: Forecasts::new(stored.templates),
             brakes: Brakes::default(),
             fleet: Fleet::new(stored.workers, stored.failures, now),
+            occupancy: Occupancy::default(),
+            closures: Closures::new(),
+            evictions: Evictions::new(stored.evictions),
+            past_usage: stored.past_usage,
             plan: Plan::default(),
             waiting: Vec::new(),
             last_pass: now,
@@ -123,6 +135,11 @@ impl Broker {
             Event::Catalog(site, reading) => self.on_catalog(&site, reading),
             Event::Site(site, reading) => self.on_site(&site, reading),
             Event::Called(worker, reply) => self.on_reply(&worker, reply),
+            Event::Occupants(reading) => self.on_occupants(reading),
+            Event::Jobs(schedd, reading) => self.on_jobs(&schedd, reading),
+            Event::ScheddCalled(schedd, result) => self.on_schedd_called(&schedd, result),
+            Event::Closed(slot, result) => self.on_closed(&slot, result),
+            Event::Killed(slot, result) => self.on_killed(&slot, result),
             Event::Rescheduled(result) => self.on_rescheduled(result),
             Event::AdsRemoved(result) => self.on_ads_removed(result),
         }
@@ -136,6 +153,7 @@ impl Broker {
         }
         self.read_directory();
         self.read_pool();
+        self.read_occupancy();
         self.read_sites();
     }
 

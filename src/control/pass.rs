@@ -10,6 +10,7 @@ use crate::{
 
 impl Broker {
     pub(super) fn pass(&mut self) {
+        self.count_usage();
         self.advance_workers();
 
         let (recipes, demand) = (self.recipes(), self.demand());
@@ -24,25 +25,26 @@ impl Broker {
             requests: demand.requests,
             rooms: self.rooms(&recipes),
             ledger: self.ledger(),
-            turns: self.plan.turns.clone(),
+            old_claims: self.plan.claims.clone(),
+            past_usage: self.past_usage.groups.clone(),
             ..Snapshot::default()
         };
         self.add_offers(&recipes, &mut snapshot);
         let (plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
-        let last_turns = std::mem::replace(&mut self.plan, plan).turns;
+        self.plan = plan;
 
         self.report_waiting(left_out);
         self.watch_for_unmatched(&eligible);
         self.ask_htcondor();
         self.learn_templates();
         if !self.is_live() {
-            // Nobody was served, so the next pass should show the same plan.
-            self.plan.turns = last_turns;
             return;
         }
         for (name, cause) in self.plan.fences.clone() {
             self.move_worker(&name, Phase::Fenced(cause));
         }
+        self.take_back();
+        self.drive_evictions();
         for boot in self.plan.boots.clone() {
             self.boot(boot);
         }

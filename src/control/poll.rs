@@ -91,8 +91,16 @@ impl Poll {
 
     /// The last reading was good, and the next is not hanging.
     pub fn is_fresh(&self, now: Timestamp) -> bool {
-        let is_hanging = self.asked.is_some_and(|asked| now - asked > seconds(30) + 3 * self.cost());
-        self.good_since.is_some() && !is_hanging
+        self.good_since.is_some() && !self.is_hanging(now)
+    }
+
+    /// The last reading failed, or the next is hanging.
+    pub fn is_failing(&self, now: Timestamp) -> bool {
+        self.failures > 0 || self.is_hanging(now)
+    }
+
+    fn is_hanging(&self, now: Timestamp) -> bool {
+        self.asked.is_some_and(|asked| now - asked > seconds(30) + 3 * self.cost())
     }
 
     pub fn is_fresh_since(&self, time: Timestamp, now: Timestamp) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Action, Broker, Reading, poll::Poll, room::FreeRoom};
+use super::{Action, Broker, Reading, occupancy::ScheddJobs, poll::Poll, room::FreeRoom};
 use crate::model::*;
 
 /// A restarted collector takes minutes to relearn its schedds, and their jobs run on meanwhile.
@@ -29,6 +29,7 @@ pub struct Schedd {
     pub poll: Poll,
     pub queue: Queue,
     pub ad: ScheddAd,
+    pub jobs: ScheddJobs,
     listed: Timestamp,
 }
 
@@ -37,6 +38,7 @@ pub struct Machine {
     pub kind: KindId,
     pub partitionable: bool,
     pub free: FreeRoom,
+    pub owner: Option<(GroupName, Resources)>,
 }
 
 impl PoolView {
@@ -79,8 +81,9 @@ impl Broker {
         for (name, schedd) in &mut pool.schedds {
             actions.extend(schedd.poll.start(seconds(1), now).then(|| Action::ReadQueue(name.clone())));
         }
-        let is_changing =
-            !self.plan.wanted.is_empty() || self.fleet.workers.values().any(|worker| worker.is_changing());
+        let is_changing = !self.plan.wanted.is_empty()
+            || !self.plan.claims.is_empty()
+            || self.fleet.workers.values().any(|worker| worker.is_changing());
         let is_quiet = self.fleet.workers.is_empty() && pool.classes().next().is_none();
         let interval = match (is_changing, is_quiet) {
             (true, _) => seconds(1),
@@ -154,12 +157,14 @@ impl Broker {
         let queues_read = pool.queues_read(now);
         pool.machines.retain(|name, machine| {
             let free = slots.machines.get(name).map(|slot| slot.free).unwrap_or_default();
+            machine.owner = None;
             machine.free.update(free, queues_read, now);
             machine.free.as_queues_saw_it(queues_read) != Resources::default()
         });
-        for (name, MachineSlot { kind, free, partitionable }) in slots.machines {
-            let new = || Machine { kind, partitionable, free: FreeRoom::new(free, now) };
-            pool.machines.entry(name).or_insert_with(new).kind = kind;
+        for (name, MachineSlot { kind, free, partitionable, owner }) in slots.machines {
+            let new = || Machine { kind, partitionable, free: FreeRoom::new(free, now), owner: None };
+            let machine = pool.machines.entry(name).or_insert_with(new);
+            (machine.kind, machine.owner) = (kind, owner);
         }
         self.fleet.observe_slots(slots.workers, began, queues_read, now);
     }

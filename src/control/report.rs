@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Broker, Note};
 use crate::{
     model::*,
-    plan::{RequestId, Scope},
+    plan::{Horizon, RequestId, Scope},
 };
 
 impl Broker {
@@ -70,14 +70,34 @@ impl Broker {
 
     pub fn status(&self, now: Timestamp) -> Status {
         let ledger = self.ledger();
+        let mut waiting: BTreeMap<_, u64> = BTreeMap::new();
+        for jobs in self
+            .waiting
+            .iter()
+            .filter(|jobs| matches!(jobs.subject, Subject::Jobs { .. }) && jobs.reason != Reason::Held)
+        {
+            *waiting.entry(jobs.group.as_ref()).or_default() += jobs.count;
+        }
         let groups = self.policy.groups.keys().map(|name| {
-            let scope = Scope::Group(name.clone());
-            GroupStatus { name: name.clone(), usage: ledger.charged(&scope), limit: ledger.limit(&scope).into() }
+            let usage = ledger.of_group(name, Horizon::Now);
+            GroupStatus {
+                name: name.clone(),
+                guarantee: ledger.shares.of(name).guarantee,
+                entitlement: self.plan.entitlements.get(name).copied().unwrap_or_default(),
+                usage,
+                borrowed: ledger.shares.borrowed(name, usage),
+                limit: ledger.limit(&Scope::Group(name.clone())).into(),
+                waiting: waiting.get(&Some(name)).copied().unwrap_or(0),
+            }
         });
         let sites = self.sites.keys().map(|name| {
-            let (site, quota) = (Scope::Site(name.clone()), Scope::Quota(name.clone()));
-            let capacity = ledger.limit(&site).combine(ledger.limit(&quota), u64::min);
-            SiteStatus { name: name.clone(), usage: ledger.charged(&site), capacity: capacity.into() }
+            let usage = ledger.charged(&Scope::Site(name.clone()), Horizon::Now);
+            SiteStatus { name: name.clone(), usage, capacity: ledger.capacity(name).into() }
+        });
+        let would_take = self.plan.reported.iter().map(|(name, take)| WouldTake {
+            name: name.clone(),
+            claimant: take.claimant.clone(),
+            evicts: take.evicts,
         });
         let workers = self.fleet.workers.values().map(|worker| WorkerStatus {
             worker: worker.record.clone(),
@@ -97,6 +117,8 @@ impl Broker {
             waiting: self.waiting.clone(),
             workers: workers.collect(),
             would_boot: would_boot.into_iter().collect(),
+            would_take: would_take.collect(),
+            evictions: self.evictions.latest(),
             sources: self.sources(now),
             failures: self.fleet.failures.iter().cloned().collect(),
             alerts: self.alerts(now),
@@ -149,6 +171,19 @@ impl Broker {
                 .flat_map(|catalog| &catalog.problems)
                 .map(move |problem| format!("site {name}: {problem}"))
         });
-        missing.into_iter().chain(self.hook_alerts()).chain(unknown_names).chain(overdue).collect()
+        let unclosed = self.closures.iter().filter_map(|(slot, closure)| {
+            Some(format!("{slot} cannot be closed to guests: {}", closure.failure.as_ref()?.1))
+        });
+        let unmoved = self.evictions.unmoved(now).map(|Eviction { job, .. }| {
+            format!("job {} on {} cannot be held; is the broker a queue superuser there?", job.id, job.schedd)
+        });
+        missing
+            .into_iter()
+            .chain(self.hook_alerts())
+            .chain(unknown_names)
+            .chain(overdue)
+            .chain(unclosed)
+            .chain(unmoved)
+            .collect()
     }
 }

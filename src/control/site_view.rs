@@ -6,6 +6,7 @@ use super::{Action, Broker, Note, fleet::Tracked, poll::Poll};
 use crate::model::*;
 
 const QUIET_INTERVAL: Duration = minutes(1);
+const CEILING_LIFE: Duration = minutes(5);
 
 #[derive(Debug, Default)]
 pub struct SiteView {
@@ -13,6 +14,8 @@ pub struct SiteView {
     pub catalog_poll: Poll,
     pub catalog: Option<Catalog>,
     pub quota: Option<QuotaView>,
+    /// The most that the cloud seems to have hosts for, and until when that is believed.
+    pub ceiling: Option<(Usage, Timestamp)>,
     /// The site asked for no calls until then.
     pub silent_until: Timestamp,
     /// From intent to ready, as a moving average.
@@ -61,7 +64,10 @@ impl Broker {
             if site.catalog_poll.start(minutes(10), now) {
                 self.effects.actions.push(Action::ReadCatalog(name.clone()));
             }
-            let is_short = self.plan.claims.iter().any(|claim| claim.offer.site == *name && claim.binds_site);
+            let is_short = self
+                .waiting
+                .iter()
+                .any(|waiting| matches!(&waiting.reason, Reason::Quota { site, .. } if site == name));
             let quota_interval = if is_short { seconds(15) } else { QUIET_INTERVAL };
             let with_quota = site.quota.and_then(|quota| quota.read_at).is_none_or(|read| now - read >= quota_interval);
             let workers = || self.fleet.at(name);
@@ -104,7 +110,7 @@ impl Broker {
         let known =
             self.fleet.at(name).filter_map(|worker| Some((worker.record.server.clone()?, worker.record.name.clone())));
         let by_id: BTreeMap<_, _> = known.collect();
-        let mut surely_counted = Usage::default();
+        let (mut surely_counted, mut homeless) = (Usage::default(), None);
         for server in reading.servers {
             let Some(name) = by_id.get(&server.id).cloned().or_else(|| self.adopt(&server)) else { continue };
             let Some(worker) = self.fleet.workers.get_mut(&name) else { continue };
@@ -114,8 +120,12 @@ impl Broker {
             if worker.server_state.as_ref().map_or(is_first && is_built(&server.state), is_built) {
                 surely_counted += worker.record.charge();
             }
+            if server.is_homeless && worker.server_state != Some(ServerState::Failed) {
+                homeless = Some(worker.record.clone());
+            }
             (worker.server_state, worker.fault) = (Some(server.state), server.fault.or(worker.fault.take()));
         }
+        homeless.into_iter().for_each(|worker| self.learn_ceiling(&worker));
         if let (Some(quota), Some(site)) = (reading.quota, self.sites.get_mut(name)) {
             // The quota and the list are two readings, so foreign use is known only within bounds.
             let least = quota.used - self.fleet.at(name).map(|worker| worker.record.charge()).sum();
@@ -126,6 +136,21 @@ impl Broker {
         }
         for worker in reading.gone.iter().filter_map(|id| by_id.get(id)) {
             self.forget(worker, Departure::Vanished);
+        }
+    }
+
+    /// A flavor that has never found a host may simply have none, which says nothing of the others.
+    fn learn_ceiling(&mut self, homeless: &Worker) {
+        let OfferKey { site, flavor, .. } = &homeless.offer;
+        let housed = self.fleet.at(site).filter(|worker| worker.server_state != Some(ServerState::Failed));
+        let has_worked = self.forecasts.templates.keys().any(|offer| offer.site == *site && offer.flavor == *flavor);
+        let too_much = housed.map(|worker| worker.record.charge()).sum::<Usage>() + homeless.charge();
+        let most = match homeless.size.gpus {
+            0 => Usage { cpus: too_much.cpus.saturating_sub(1), ..Usage::UNLIMITED },
+            _ => Usage { gpus: too_much.gpus - 1, ..Usage::UNLIMITED },
+        };
+        if let Some(site) = self.sites.get_mut(site).filter(|_| has_worked) {
+            site.ceiling = Some((most, self.now + CEILING_LIFE));
         }
     }
 

@@ -5,11 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Broker, calls::CALLS_AT_ONCE, fleet::Tracked};
 use crate::{
     model::*,
-    plan::{Activity, Gate, GateId, Ledger, Offer, Request, RequestId, Room, RoomWorker, Scope, Snapshot},
+    plan::{Activity, Gate, GateId, Horizon, Ledger, Offer, Request, RequestId, Room, RoomWorker, Scope, Snapshot},
+    policy::Preemption,
 };
 
 /// An unanswered create that no listing has shown for this long still counts, but no job waits for it.
 const UNANSWERED_HOPE: Duration = minutes(1);
+/// A worker that takes longer than this to go is no longer waited for.
+const STUCK: Duration = minutes(10);
 /// A worker runs for this many boot times before it gives way, so turns cost a bounded share.
 const BOOTS_PER_TURN: u32 = 5;
 
@@ -58,71 +61,89 @@ impl Broker {
     }
 
     pub(super) fn ledger(&self) -> Ledger {
-        let mut ledger = Ledger::with_claims(self.plan.claims.clone());
-        for (name, group) in self.policy.resource_groups() {
-            ledger.set_limit(Scope::Group(name.clone()), group.limit);
-        }
-        for (name, site) in &self.sites {
-            ledger.set_limit(Scope::Site(name.clone()), self.policy.sites[name].limit);
-            ledger.set_limit(
-                Scope::Quota(name.clone()),
-                site.quota.map_or(Usage::UNLIMITED, |quota| quota.left_for_us()),
-            );
-        }
-        for Tracked { record, .. } in self.fleet.workers.values() {
-            ledger.charge(&record.offer, record.charge());
-            if record.phase.departure().is_some() {
-                ledger.mark_leaving(&record.offer, record.charge());
+        let limits = self.sites.iter().flat_map(|(name, site)| {
+            let quota = site.quota.map(|quota| (Scope::Quota(name.clone()), quota.left_for_us()));
+            let ceiling = site.ceiling.filter(|&(_, until)| until > self.now);
+            quota.into_iter().chain(ceiling.map(|(most, _)| (Scope::Hosts(name.clone()), most)))
+        });
+        let mut ledger = Ledger::new(&self.policy, limits);
+        for worker in self.fleet.workers.values() {
+            ledger.charge(&worker.record.offer, worker.record.charge(), Horizon::Now);
+            if self.is_about_to_go(worker) {
+                ledger.refund(&worker.record.offer, worker.record.charge(), Horizon::Soon);
             }
         }
         ledger
     }
 
+    /// Whether a claim may count on its room. One that is stuck would keep that claim waiting.
+    fn is_about_to_go(&self, worker: &Tracked) -> bool {
+        let (record, age) = (&worker.record, self.now - worker.record.phase_since);
+        let is_empty = worker.slot.as_ref().is_some_and(|slot| slot.jobs == 0) && worker.failed_calls < 3;
+        match record.phase {
+            Phase::Deleting(_) => age < STUCK,
+            Phase::Fenced(cause) if cause.is_revocable() => false,
+            Phase::Fenced(_) if is_empty => true,
+            Phase::Fenced(Departure::Preempted) => {
+                age < self.policy.sharing.eviction_grace + STUCK && !self.has_silent_schedd(&record.name)
+            }
+            Phase::Intended | Phase::Booting | Phase::Ready | Phase::Fenced(_) => false,
+        }
+    }
+
     pub(super) fn rooms(&self, recipes: &Recipes) -> Vec<Room> {
         let queues_read = self.pool.queues_read(self.now);
         let knows_demand = self.pool.knows_demand(self.now) && self.knows_members();
-        let machines = self.pool.machines.values().filter(|machine| !machine.free.is_unusable).map(|machine| Room {
-            kind: machine.kind,
-            free: machine.free.as_queues_saw_it(queues_read),
-            slots: if machine.partitionable { u64::MAX } else { 1 },
-            worker: None,
-        });
+        let knows_occupants = self.knows_occupants();
+        let machines =
+            self.pool.machines.iter().filter(|(_, machine)| !machine.free.is_unusable).map(|(name, machine)| {
+                let (host, free) = self.host(name, machine, knows_occupants).unzip();
+                Room {
+                    kind: machine.kind,
+                    free: free.flatten().unwrap_or_else(|| machine.free.as_queues_saw_it(queues_read)),
+                    slots: if machine.partitionable { u64::MAX } else { 1 },
+                    worker: None,
+                    host,
+                }
+            });
         let workers = self.fleet.workers.values().filter_map(|worker| {
             let record = &worker.record;
             let activity = self.activity(worker, recipes, knows_demand)?;
             let forecast = self.forecasts.offers.get(&record.offer);
             let total = forecast.map_or(record.size, |forecast| forecast.room);
-            let is_open = activity == Activity::Revocable || worker.slot.as_ref().is_some_and(|slot| !slot.draining);
+            let is_open = matches!(activity, Activity::Revocable { .. })
+                || (activity.stays() && worker.slot.as_ref().is_some_and(|slot| !slot.draining));
             let free = match &worker.free {
                 _ if activity == Activity::Arriving => total,
                 Some(free) if is_open => free.as_queues_saw_it(queues_read),
                 _ => Resources::default(),
             };
-            let (name, offer, charge) = (record.name.clone(), record.offer.clone(), record.charge());
             let kind = forecast.map_or(KindId(0), |forecast| forecast.kind);
-            Some(Room {
+            let (cost, guests_priority) = self.appraise(worker, knows_occupants);
+            let preemption = self.policy.groups.get(&record.offer.group).map(|group| group.protection.preemption);
+            let worker = RoomWorker {
+                name: record.name.clone(),
+                offer: record.offer.clone(),
+                charge: record.charge(),
+                total,
                 kind,
-                free,
-                slots: u64::MAX,
-                worker: Some(RoomWorker {
-                    name,
-                    offer,
-                    charge,
-                    total,
-                    activity,
-                    booted_for: worker.booted_for.clone(),
-                }),
-            })
+                activity,
+                cost,
+                guests_priority,
+                is_only_reported: preemption == Some(Preemption::Report),
+                booted_for: worker.booted_for.clone(),
+            };
+            Some(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None })
         });
         machines.chain(workers).collect()
     }
 
-    /// `None` for a worker that no job should count on.
+    /// `None` for a worker that no job should count on, and whose room no claim can hasten.
     fn activity(&self, worker: &Tracked, recipes: &Recipes, knows_demand: bool) -> Option<Activity> {
-        let record = &worker.record;
-        let (site, group) = (&self.sites[&record.offer.site], self.policy.groups.get(&record.offer.group)?);
+        let (record, site) = (&worker.record, &self.sites[&worker.record.offer.site]);
+        let guests = worker.slot.as_ref().is_some_and(|slot| slot.jobs > 0 && slot.jobs <= slot.guests);
         match record.phase {
-            _ if record.is_check() => None,
+            _ if record.is_check() || self.is_about_to_go(worker) => None,
             Phase::Intended
                 if !worker.is_creating() && site.poll.read_at > Some(record.phase_since + UNANSWERED_HOPE) =>
             {
@@ -130,9 +151,9 @@ impl Broker {
             }
             Phase::Intended | Phase::Booting => self.is_expected(record).then_some(Activity::Arriving),
             Phase::Ready => Some(match (worker.spare_since, &worker.slot) {
-                (Some(since), Some(slot)) if knows_demand => {
-                    let overdue = worker.last_heard >= since + group.idle_grace.given(site.boot_time);
-                    Activity::Spare { guests: slot.jobs > 0, overdue }
+                (Some(since), Some(_)) if knows_demand => {
+                    let grace = self.policy.groups.get(&record.offer.group)?.idle_grace.given(site.boot_time);
+                    Activity::Spare { guests, overdue: worker.last_heard >= since + grace }
                 }
                 (_, slot) => {
                     let turn = (site.boot_time.unwrap_or(minutes(2)) * BOOTS_PER_TURN).max(minutes(1));
@@ -141,9 +162,11 @@ impl Broker {
                     }
                 }
             }),
+            Phase::Fenced(Departure::MakingRoom) => Some(Activity::Taken { only_guests: guests }),
             Phase::Fenced(cause) => {
                 let can_return = cause.is_revocable() && worker.failed_calls == 0 && worker.slot.is_some();
-                (can_return && self.reason_to_retire(record, recipes).is_none()).then_some(Activity::Revocable)
+                let can_return = can_return && self.reason_to_retire(record, recipes).is_none();
+                Some(if can_return { Activity::Revocable { guests } } else { Activity::Retiring })
             }
             Phase::Deleting(_) => None,
         }

@@ -79,11 +79,12 @@ impl Broker {
 
         let is_current = self.pool.slots_poll.is_fresh(now);
         let is_steady = |free: &FreeRoom| is_current && free.now.cpus > 0 && now - free.steady_since >= patience;
+        let closed: BTreeSet<_> = self.closures.keys().filter(|slot| self.is_closed(slot)).cloned().collect();
         let mut machines: Vec<_> = self
             .pool
             .machines
-            .values_mut()
-            .filter(|machine| is_steady(&machine.free) && !machine.free.is_unusable)
+            .iter_mut()
+            .filter(|(_, machine)| is_steady(&machine.free) && !machine.free.is_unusable)
             .collect();
         let workers = self.fleet.workers.values().filter_map(|worker| {
             let free = worker.free.as_ref().filter(|free| is_steady(free) && worker.last_update > free.steady_since)?;
@@ -108,11 +109,16 @@ impl Broker {
             let (runs_on, verdicts) = (&self.policy.groups[group].runs_on, self.matcher.verdicts(class));
             let should_fit = |kind, free| shape.fits_in(free) && verdicts.get(&kind) == Some(&true);
             // The fault may be the machine's, so one worker is tried at once.
-            for machine in machines.iter_mut().filter(|machine| should_fit(machine.kind, machine.free.now)) {
+            let mut has_evicted_in_vain = false;
+            for (slot, machine) in machines.iter_mut().filter(|(_, machine)| should_fit(machine.kind, machine.free.now))
+            {
+                has_evicted_in_vain |= closed.contains(*slot);
                 machine.free.is_unusable = true;
                 watch.retry.get_or_insert(now);
             }
-            if workers.iter().any(|&(owner, kind, free)| runs_on.contains(owner) && should_fit(kind, free)) {
+            if has_evicted_in_vain
+                || workers.iter().any(|&(owner, kind, free)| runs_on.contains(owner) && should_fit(kind, free))
+            {
                 watch.strikes.retain(|&strike| now - strike < FORGIVE_AFTER);
                 watch.retry = Some(now + doubled(FIRST_PAUSE, watch.strikes.len() as u32, LONGEST_PAUSE));
                 watch.strikes.push(now);

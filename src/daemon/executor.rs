@@ -43,6 +43,15 @@ impl Executor {
                 Event::Site(site.clone(), self.clouds[&site].read(&known, with_quota).await)
             }
             Action::Call(worker, call) => Event::Called(worker.clone(), self.call(&worker, call).await),
+            Action::ReadOccupants => Event::Occupants(reading(pool.occupants().await)),
+            Action::ReadJobs(schedd, query) => Event::Jobs(schedd.clone(), reading(pool.jobs(&schedd, &query).await)),
+            Action::CallSchedd(schedd, call) => {
+                Event::ScheddCalled(schedd.clone(), reading(pool.call_schedd(&schedd, &call).await))
+            }
+            Action::Close(slot, until) => {
+                Event::Closed(slot.clone(), reading(pool.close_to_guests(&slot, until).await))
+            }
+            Action::Kill(slot) => Event::Killed(slot.clone(), reading(pool.kill(&slot).await)),
             Action::Reschedule => Event::Rescheduled(reading(pool.reschedule().await)),
             Action::RemoveAds(workers) => Event::AdsRemoved(reading(pool.remove_ads(&workers).await)),
         }

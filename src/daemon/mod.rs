@@ -17,13 +17,14 @@ use tokio::task::JoinSet;
 
 use crate::{
     control::{Action, Broker, Call, Effects, Event, Mode, Reply},
-    model::{SiteError, SourceStatus, Status, Stored, Write, seconds},
+    model::{JobCall, SiteError, SourceStatus, Status, Stored, Write, seconds},
     policy::Policy,
     pool::Pool,
     site,
     store::{Lock, Store},
 };
 
+const NOT_STORED: &str = "its intent could not be stored in the database";
 const TICK: Duration = Duration::from_millis(100);
 /// How long a stop waits for calls under way. The next start finds out what became of any others.
 const LAST_REPLIES: Duration = seconds(5);
@@ -66,7 +67,7 @@ impl View {
 
 impl Daemon {
     pub async fn open(policy: Policy, dry_run: bool) -> Result<Self> {
-        let policy = Arc::new(policy);
+        let (policy, clock) = (Arc::new(policy), Clock::start());
         let pool = Pool::open(policy.clone()).await?;
         let clouds = site::open(&policy, &pool.identity)?;
         let (mode, lock, store, stored) = if dry_run {
@@ -78,12 +79,11 @@ impl Daemon {
             (Mode::DryRun, None, store, Stored { templates, ..Stored::default() })
         } else {
             let (lock, store) = (Lock::take(&policy.database)?, Store::open(&policy.database).await?);
-            let stored = store.load(&pool.identity.broker).await?;
+            let stored = store.load(&pool.identity.broker, clock.now()).await?;
             (Mode::Live, Some(lock), Some(store), stored)
         };
         tracing::info!(broker = %pool.identity.broker, collector = pool.identity.collector, workers = stored.workers.len(), dry_run, "starting");
 
-        let clock = Clock::start();
         let broker = Broker::new(policy.clone(), pool.identity.clone(), mode, stored, fastrand::u64(..), clock.now())?;
         let counters = Counters::new(&policy)?;
         Ok(Self {
@@ -136,8 +136,14 @@ impl Daemon {
             assert!(self.lock.is_some() || action.is_reading(), "a dry run must not act");
             match action {
                 Action::Call(name, Call::Create(_)) if !is_stored => {
-                    let refusal = SiteError::refused("its intent could not be stored in the database");
+                    let refusal = SiteError::refused(NOT_STORED);
                     self.tasks.spawn(async { Event::Called(name, Reply::Created(Err(refusal))) })
+                }
+                Action::CallSchedd(schedd, JobCall::Evict(..)) if !is_stored => {
+                    self.tasks.spawn(async { Event::ScheddCalled(schedd, Err(NOT_STORED.into())) })
+                }
+                Action::Kill(slot) if !is_stored => {
+                    self.tasks.spawn(async { Event::Killed(slot, Err(NOT_STORED.into())) })
                 }
                 action => self.tasks.spawn(self.executor.clone().perform(action)),
             };
@@ -152,7 +158,9 @@ impl Daemon {
             let error = store.write(&self.unstored).await.err().map(|error| format!("{error:#}"));
             match (&error, &*self.view.store_error()) {
                 (None, _) => self.unstored.clear(),
-                (Some(error), None) => tracing::error!(error, "cannot write to the database, so nothing is booted"),
+                (Some(error), None) => {
+                    tracing::error!(error, "cannot write to the database, so nothing is booted or evicted")
+                }
                 (Some(_), Some(_)) => {}
             }
             *self.view.store_error() = error;

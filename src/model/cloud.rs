@@ -32,6 +32,8 @@ pub struct Server {
     pub id: ServerId,
     pub state: ServerState,
     pub fault: Option<String>,
+    /// It failed because the cloud had no host for it.
+    pub is_homeless: bool,
     /// Missing when the cloud can say no more than that the server exists.
     pub mark: Option<Mark>,
 }

@@ -1,6 +1,7 @@
 //! Plain data that every layer shares. Nothing here does I/O or reads a clock.
 
 mod cloud;
+mod eviction;
 mod hook;
 mod ids;
 mod pool;
@@ -12,6 +13,7 @@ mod time;
 mod worker;
 
 pub use cloud::*;
+pub use eviction::*;
 pub use hook::*;
 pub use ids::*;
 pub use pool::*;

@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use super::{AdText, ClassId, HookState, KindId, OfferKey, RecipeId, Resources, ScheddName, Submitter, WorkerName};
+use super::{
+    AdText, ClassId, GroupName, HookState, KindId, OfferKey, RecipeId, Resources, ScheddName, Submitter, WorkerName,
+};
 
 /// The pool's daemons, as the collector lists them.
 #[derive(Clone, Debug, Default)]
@@ -56,6 +58,8 @@ pub struct JobClass {
     /// Jobs that a factory would add as soon as these start.
     pub unmaterialized: u64,
     pub first_job: String,
+    /// Its jobs' own `priority`.
+    pub priority: i64,
     /// `None` if the requests are not numbers until a machine is chosen.
     pub shape: Option<Resources>,
     /// The name of the universe, if it is one whose jobs never match a worker.
@@ -105,6 +109,8 @@ pub struct MachineSlot {
     pub free: Resources,
     /// A static slot takes one job, however small.
     pub partitionable: bool,
+    /// Set if its guests make way: its group, and its room when empty.
+    pub owner: Option<(GroupName, Resources)>,
 }
 
 /// An empty slot to evaluate jobs against.

@@ -67,6 +67,19 @@ pub enum Reason {
         dimension: Dimension,
         limit: u64,
     },
+    CloudFull {
+        site: SiteName,
+    },
+    NotLent {
+        group: GroupName,
+    },
+    NotRestartable,
+    /// Room is promised, and workers have to go first.
+    Reclaiming {
+        /// They go only when their jobs end.
+        is_slow: bool,
+    },
+    GuestsLeaving,
     RoomKept {
         group: GroupName,
     },
@@ -87,7 +100,7 @@ pub enum Reason {
 impl Reason {
     /// Whether the job has a place, and only needs time to get there.
     pub fn is_granted(&self) -> bool {
-        matches!(self, Self::FreeRoom | Self::Booting | Self::WouldBoot)
+        matches!(self, Self::FreeRoom | Self::Booting | Self::WouldBoot | Self::Reclaiming { .. } | Self::GuestsLeaving)
     }
 }
 
@@ -148,7 +161,19 @@ impl fmt::Display for Reason {
             Self::Quota { site, dimension, limit } => {
                 write!(f, "another worker would pass the {} that site {site}'s quota leaves", dimension.amount(*limit))
             }
-            Self::RoomKept { group } => write!(f, "room is being kept for a worker of {group}, whose turn is first"),
+            Self::RoomKept { group } => write!(f, "the room that is left is promised to {group}"),
+            Self::CloudFull { site } => write!(f, "site {site} has just said that it has no host for another worker"),
+            Self::NotLent { group } => {
+                write!(f, "the room that is left is {group}'s guarantee, which it does not lend")
+            }
+            Self::NotRestartable => {
+                write!(f, "the room that is left is guaranteed to others, and this work is not restartable")
+            }
+            Self::Reclaiming { is_slow: false } => write!(f, "room is being taken back for it"),
+            Self::Reclaiming { is_slow: true } => {
+                write!(f, "room is promised to it, once the jobs on fenced workers end")
+            }
+            Self::GuestsLeaving => write!(f, "guests are making way for it on its group's machines"),
             Self::BackOff { site, flavor, until, after } => {
                 write!(f, "not booting {flavor} at {site} until {until}, as the last one failed: {after}")
             }

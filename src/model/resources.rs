@@ -42,6 +42,7 @@ macro_rules! amounts {
         pub struct $name { $(pub $field: u64),* }
 
         impl $name {
+            pub const NONE: Self = Self { $($field: 0),* };
             pub const UNLIMITED: Self = Self { $($field: u64::MAX),* };
 
             pub fn amounts(self) -> [(Dimension, u64); 4] {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerName, Failure, GroupName, OfferKey, Reason, Resources, ScheddName, SiteName};
+use super::{BrokerName, Claimant, Eviction, Failure, GroupName, OfferKey, Reason, Resources, ScheddName, SiteName};
 use super::{Timestamp, Usage, Worker};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,10 @@ pub struct Status {
     pub waiting: Vec<Waiting>,
     pub workers: Vec<WorkerStatus>,
     pub would_boot: Vec<(OfferKey, u64)>,
+    /// What only `preemption = "report"` spares.
+    pub would_take: Vec<WouldTake>,
+    /// Those that are open and the latest that have ended, oldest first.
+    pub evictions: Vec<Eviction>,
     pub sources: Vec<SourceStatus>,
     /// The latest ones, oldest first.
     pub failures: Vec<Failure>,
@@ -26,8 +30,22 @@ pub struct Status {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GroupStatus {
     pub name: GroupName,
+    /// As far as the capacity covers it.
+    pub guarantee: Usage,
+    pub entitlement: Usage,
     pub usage: Usage,
+    pub borrowed: Usage,
     pub limit: Bounds,
+    /// Its jobs that are idle, or that a factory will add.
+    pub waiting: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WouldTake {
+    /// A worker, or a guest's slot.
+    pub name: String,
+    pub claimant: Option<Claimant>,
+    pub evicts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

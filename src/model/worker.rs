@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AdText, OfferKey, RecipeId, Resources, ServerId, Timestamp, Usage, WorkerName};
+use super::{AdText, Eviction, OfferKey, PastUsage, RecipeId, Resources, ServerId, Timestamp, Usage, WorkerName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Worker {
@@ -65,6 +65,11 @@ impl Worker {
         format!("{name}.{}", Self::DOMAIN)
     }
 
+    /// Its partitionable slot. Tools take a name with an `@` as it is, and would look a bare one up in the DNS.
+    pub fn slot(name: &WorkerName) -> String {
+        format!("slot1@{}", Self::machine(name))
+    }
+
     /// The worker that a `Machine`, or a slot's name, stands for.
     pub fn name_in(slot: &str) -> Option<WorkerName> {
         Some(slot.rsplit('@').next()?.strip_suffix(Self::DOMAIN)?.strip_suffix('.')?.into())
@@ -115,6 +120,7 @@ pub enum Departure {
     Idle,
     OnlyGuests,
     MakingRoom,
+    Preempted,
     Lifetime,
     Outdated,
     Refused,
@@ -129,10 +135,11 @@ pub enum Departure {
 }
 
 impl Departure {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Idle,
         Self::OnlyGuests,
         Self::MakingRoom,
+        Self::Preempted,
         Self::Lifetime,
         Self::Outdated,
         Self::Refused,
@@ -147,7 +154,10 @@ impl Departure {
     ];
 
     pub fn is_failure(self) -> bool {
-        !matches!(self, Self::Idle | Self::OnlyGuests | Self::MakingRoom | Self::Lifetime | Self::Outdated)
+        !matches!(
+            self,
+            Self::Idle | Self::OnlyGuests | Self::MakingRoom | Self::Preempted | Self::Lifetime | Self::Outdated
+        )
     }
 
     /// Whether new demand takes the worker back.
@@ -161,7 +171,8 @@ impl fmt::Display for Departure {
         f.write_str(match self {
             Self::Idle => "idle past its grace",
             Self::OnlyGuests => "ran only guests' jobs past its grace",
-            Self::MakingRoom => "making room for jobs whose turn it is",
+            Self::MakingRoom => "making room for a better claim",
+            Self::Preempted => "its jobs are evicted for a better claim",
             Self::Lifetime => "reached max_lifetime",
             Self::Outdated => "built from an earlier configuration",
             Self::Refused => "could not be created",
@@ -223,6 +234,8 @@ pub enum Write {
     Forget(WorkerName),
     Template(OfferKey, Template),
     Failure(Failure),
+    Eviction(Eviction),
+    PastUsage(PastUsage),
 }
 
 /// What the store holds, which is all that a restart needs.
@@ -232,4 +245,7 @@ pub struct Stored {
     pub templates: Templates,
     /// The latest ones, oldest first.
     pub failures: Vec<Failure>,
+    /// Those that are open or recent, oldest first.
+    pub evictions: Vec<Eviction>,
+    pub past_usage: PastUsage,
 }

@@ -18,8 +18,8 @@ enum Tier {
 fn tier(room: &Room) -> Tier {
     match room.worker.as_ref().map(|worker| worker.activity) {
         Some(Activity::Arriving) => Tier::Arriving,
-        Some(Activity::Revocable) => Tier::Revocable,
-        Some(Activity::Busy { .. } | Activity::Spare { .. }) | None => Tier::Free,
+        Some(Activity::Revocable { .. }) => Tier::Revocable,
+        Some(_) | None => Tier::Free,
     }
 }
 
@@ -94,22 +94,19 @@ fn place(request: &mut Request<'_>, most: u64, room: &mut Room, as_guest: bool, 
 /// workers that nothing but a floor keeps.
 pub fn keep_floors(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) -> BTreeSet<WorkerName> {
     let mut by_group: BTreeMap<&GroupName, Vec<&RoomWorker>> = BTreeMap::new();
-    for worker in snapshot.rooms.iter().filter_map(|room| room.worker.as_ref()) {
+    for worker in snapshot.rooms.iter().filter_map(|room| room.worker.as_ref()).filter(|worker| worker.activity.stays())
+    {
         by_group.entry(&worker.offer.group).or_default().push(worker);
     }
     let mut kept = BTreeSet::new();
     for (name, group) in policy.resource_groups().filter(|(_, group)| group.min_workers > 0) {
         let mut workers = by_group.remove(name).unwrap_or_default();
-        let is_spare = |worker: &RoomWorker| {
-            matches!(worker.activity, Activity::Spare { .. } | Activity::Revocable)
-                && !plan.wanted.contains(&worker.name)
-        };
-        workers.sort_by_key(|worker| (is_spare(worker), worker.activity == Activity::Revocable, worker.charge));
+        let is_spare = |worker: &RoomWorker| worker.activity.is_spare() && !plan.wanted.contains(&worker.name);
+        workers.sort_by_key(|worker| {
+            (is_spare(worker), matches!(worker.activity, Activity::Revocable { .. }), worker.charge)
+        });
         workers.truncate(group.min_workers as usize);
-        for worker in &workers {
-            snapshot.ledger.pin(&worker.offer, worker.charge);
-            kept.extend(is_spare(worker).then(|| worker.name.clone()));
-        }
+        kept.extend(workers.iter().filter(|worker| is_spare(worker)).map(|worker| worker.name.clone()));
         let missing = group.min_workers - workers.len() as u64;
         snapshot.requests.push(Request::for_workers(RequestId::Floor(name.clone()), name.clone(), missing));
     }

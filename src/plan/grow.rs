@@ -1,203 +1,272 @@
-//! Boots workers for the demand that found no room. Groups take turns, one worker each, and so do
-//! the requests within a group. A request that does not fit claims its room in the ledger.
+//! Finds a worker for the demand that found no room, one at a time and the best claim first. A
+//! worker that does not fit now is promised the room of others that go.
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap},
+    collections::{BTreeSet, BinaryHeap},
     time::Duration,
 };
 
 use super::{
-    Boot, Claim, Gate, GateId, Ledger, Offer, Plan, Request, Scope, Snapshot, Turns,
+    Boot, Claim, Gate, Horizon, Ledger, Offer, Plan, Request, RequestId, RoomWorker, choice,
     pack::{self, Load},
+    reclaim::{Givers, Need, Step},
+    shares::{Rank, sortable},
 };
-use crate::{
-    model::{Dimension, GroupName, OfferKey, Reason, Resources, Timestamp, Usage},
-    policy::Policy,
-};
+use crate::model::{GroupName, OfferKey, Reason, Timestamp, Usage};
 
 /// A claim outlasts a moment in which its request is not seen, as between a factory's jobs.
 const CLAIM_LIFE: Duration = Duration::from_secs(15);
 
-/// Demand that only a limit keeps from booting.
-pub struct Blocked<'a> {
-    pub request: Request<'a>,
-    /// The smallest worker that would do, and how many of them.
-    pub offer: OfferKey,
-    pub charge: Usage,
-    pub workers: u64,
+pub struct Pass<'s, 'r> {
+    pub gates: &'s mut [Gate],
+    pub ledger: &'s mut Ledger,
+    pub givers: &'s mut Givers<'r>,
+    pub plan: &'s mut Plan,
+    pub now: Timestamp,
 }
 
-struct Pass<'s, 'a> {
-    gates: &'s mut [Gate],
-    ledger: &'s mut Ledger,
-    turns: &'s mut Turns,
-    plan: &'s mut Plan,
-    blocked: Vec<Blocked<'a>>,
-    now: Timestamp,
+/// One group's place in the pass.
+pub struct Line<'s, 'a> {
+    group: &'s GroupName,
+    /// The largest first, as workers are filled.
+    queue: Vec<Request<'a>>,
+    offers: &'s [Offer],
+    workers: Vec<&'s RoomWorker>,
+    past_usage: f64,
+    /// The last pass's, less one for each worker found in this one.
+    old_claims: Vec<Claim>,
+    /// Indices into the queue, by priority and then age, and how many of them are stuck.
+    order: Vec<usize>,
+    stuck: usize,
+    is_guaranteed: bool,
+    /// The request that already has workers fenced for its turn.
+    turn: Option<usize>,
+    has_had_turn: bool,
+    served: BTreeSet<usize>,
+    hopeless: BTreeSet<(&'s OfferKey, Step)>,
 }
 
-pub fn boot_in_turns<'a>(
-    policy: &Policy,
-    snapshot: &mut Snapshot<'a>,
-    plan: &mut Plan,
-    now: Timestamp,
-) -> Vec<Blocked<'a>> {
-    let Snapshot { requests, offers, gates, ledger, turns, .. } = snapshot;
-    let mut queues: BTreeMap<&GroupName, Vec<Request<'a>>> = BTreeMap::new();
-    let mut waiting_since = BTreeMap::new();
-    for request in requests.drain(..) {
-        if request.count == 0 {
-            ledger.drop_claim(&request.id);
-            continue;
-        }
-        waiting_since.insert(request.id.clone(), turns.requests.get(&request.id).copied().unwrap_or(turns.clock));
-        queues.entry(policy.groups[&request.group].home()).or_default().push(request);
-    }
-    turns.requests = waiting_since;
-    let mut pass = Pass { gates, ledger, turns, plan, blocked: Vec::new(), now };
-    let offers_of = |group: &GroupName| offers.get(group).map_or(&[][..], Vec::as_slice);
-
-    for claim in pass.ledger.claims().to_vec() {
-        let Some(queue) = queues.get_mut(&claim.offer.group) else { continue };
-        if let Some(lead) = queue.iter().position(|request| request.id == claim.request) {
-            pass.serve(queue, lead, offers_of(&claim.offer.group));
-        }
-    }
-
-    let mut line: BinaryHeap<_> = queues.keys().map(|&group| Reverse((pass.turn_of(group), group))).collect();
-    while let Some(Reverse((_, group))) = line.pop() {
-        let Some(queue) = queues.get_mut(group) else { continue };
-        let mut order: Vec<_> = (0..queue.len()).filter(|&index| queue[index].count > 0).collect();
+impl<'s, 'a> Line<'s, 'a> {
+    pub fn new(
+        group: &'s GroupName,
+        queue: Vec<Request<'a>>,
+        offers: &'s [Offer],
+        workers: Vec<&'s RoomWorker>,
+        past_usage: f64,
+        old_claims: Vec<Claim>,
+    ) -> Self {
+        let mut order: Vec<_> = (0..queue.len()).collect();
         // A worker booted for jobs also serves a floor or as a canary, so those two come last.
-        order.sort_by_cached_key(|&index| (!queue[index].is_for_jobs(), pass.turns.requests[&queue[index].id]));
-        if order.into_iter().any(|lead| pass.serve(queue, lead, offers_of(group))) {
-            line.push(Reverse((pass.turn_of(group), group)));
+        order.sort_by_key(|&index| (!queue[index].is_for_jobs(), Reverse(queue[index].priority), queue[index].age));
+        let turn = old_claims.iter().find(|claim| claim.is_turn);
+        let turn = turn.and_then(|claim| queue.iter().position(|request| request.id == claim.request));
+        let (served, hopeless) = Default::default();
+        let is_guaranteed = turn.is_none();
+        Self {
+            group,
+            queue,
+            offers,
+            workers,
+            past_usage,
+            old_claims,
+            order,
+            stuck: 0,
+            is_guaranteed,
+            turn,
+            has_had_turn: false,
+            served,
+            hopeless,
         }
     }
-    pass.blocked
-}
 
-impl<'a> Pass<'_, 'a> {
-    fn turn_of(&self, group: &GroupName) -> u64 {
-        self.turns.groups.get(group).copied().unwrap_or(0)
+    fn restart(&mut self, is_guaranteed: bool) {
+        (self.is_guaranteed, self.stuck) = (is_guaranteed, 0);
+        self.hopeless.clear();
     }
 
-    /// Boots one worker for `queue[lead]` and returns true, or else gives all of it a reason.
-    fn serve(&mut self, queue: &mut [Request<'a>], lead: usize, offers: &[Offer]) -> bool {
-        let request = &queue[lead];
-        let reason = match candidates(request, offers) {
-            Ok(candidates) => {
-                let (open, shut): (Vec<_>, Vec<_>) =
-                    candidates.into_iter().partition(|offer| self.shut_gate(request, offer).is_none());
-                let admits = |offer: &&Offer| self.ledger.admit(&request.id, &offer.key, offer.charge).is_ok();
-                let admitted: Vec<_> = open.iter().copied().filter(admits).collect();
-                if let Some(load) = pack::least_waste(&admitted, queue, lead) {
-                    self.boot(queue, lead, &load);
-                    return true;
-                }
-                let gated = shut.iter().find_map(|offer| self.shut_gate(request, offer)).cloned();
-                let short = self.claim_room(request, &open);
-                gated.or(short).unwrap_or(Reason::NoSite)
-            }
-            Err(reason) => reason,
+    /// Whether the request has no worker that could ever serve it.
+    fn is_starved(&self, lead: usize) -> bool {
+        let request = &self.queue[lead];
+        let could_serve = |worker: &&RoomWorker| {
+            worker.activity.stays() && request.shape.fits_in(worker.total) && request.accepts(worker.kind)
         };
-        let count = request.count;
-        self.plan.settle(&mut queue[lead], count, reason);
-        false
+        let lacks = match request.id {
+            RequestId::Class(_) => !self.workers.iter().any(could_serve),
+            RequestId::Canary(..) => true,
+            RequestId::Floor(_) => false,
+        };
+        lacks && request.count > 0 && !self.served.contains(&lead)
+    }
+}
+
+impl Pass<'_, '_> {
+    pub fn run(&mut self, mut lines: Vec<Line<'_, '_>>) {
+        for line in &mut lines {
+            line.is_guaranteed &= self.ledger.shares.of(line.group).guarantee != Usage::NONE;
+        }
+        let mut waiting: BinaryHeap<_> =
+            lines.iter().enumerate().map(|(index, line)| self.place(line, index)).collect();
+        while let Some(Reverse((.., index))) = waiting.pop() {
+            let line = &mut lines[index];
+            if self.serve(line) {
+                line.old_claims.pop();
+            } else {
+                self.keep_old_claims(line);
+                if !line.is_guaranteed {
+                    continue;
+                }
+                line.restart(false);
+            }
+            waiting.push(self.place(line, index));
+        }
+        lines.iter_mut().for_each(|line| self.explain(line));
+    }
+
+    /// Past usage only breaks a tie, so it decides who gets freed room and never causes a fence.
+    fn place(&self, line: &Line<'_, '_>, index: usize) -> Reverse<(Rank, bool, u64, usize)> {
+        let shares = &self.ledger.shares;
+        let used = if line.turn.is_some() { Usage::NONE } else { self.givers.used(self.ledger, line.group) };
+        let past = sortable(line.past_usage / shares.of(line.group).weight);
+        Reverse((shares.rank(line.group, used, line.is_guaranteed), line.turn.is_none(), past, index))
+    }
+
+    /// Boots or promises one worker, if the group can have another.
+    fn serve(&mut self, line: &mut Line<'_, '_>) -> bool {
+        const GENTLEST_FIRST: [Step; 3] = [Step::RemoveIdle, Step::Evict, Step::Fence];
+        if let Some(lead) = line.turn.take() {
+            line.has_had_turn = line.is_starved(lead) && self.find_worker(line, lead, &[Step::TakeTurn]);
+            line.restart(self.ledger.shares.of(line.group).guarantee != Usage::NONE);
+            return true;
+        }
+        while let Some(&lead) = line.order.get(line.stuck) {
+            if line.queue[lead].count > 0 && self.find_worker(line, lead, &GENTLEST_FIRST) {
+                return true;
+            }
+            line.stuck += 1;
+        }
+        if line.is_guaranteed || line.has_had_turn {
+            return false;
+        }
+        line.has_had_turn = true;
+        line.order
+            .clone()
+            .into_iter()
+            .any(|lead| line.is_starved(lead) && self.find_worker(line, lead, &[Step::TakeTurn]))
     }
 
     fn shut_gate(&self, request: &Request<'_>, offer: &Offer) -> Option<&Reason> {
-        gates_for(request, offer).map(|gate| &self.gates[gate]).find(|gate| gate.boots == 0).map(|gate| &gate.reason)
+        choice::gates_for(request, offer)
+            .map(|gate| &self.gates[gate])
+            .find(|gate| gate.boots == 0)
+            .map(|gate| &gate.reason)
     }
 
-    fn boot(&mut self, queue: &mut [Request<'a>], lead: usize, load: &Load<'_>) {
-        let (offer, id) = (load.offer, queue[lead].id.clone());
+    fn find_worker(&mut self, line: &mut Line<'_, '_>, lead: usize, steps: &[Step]) -> bool {
+        let (request, used) = (&line.queue[lead], self.givers.used(self.ledger, line.group));
+        let mut open = choice::candidates(request, line.offers).unwrap_or_default();
+        open.retain(|offer| self.shut_gate(request, offer).is_none());
+        open.retain(|offer| !line.is_guaranteed || self.ledger.shares.guarantees(line.group, used, offer.charge));
+        let fitting = open.iter().filter(|offer| self.ledger.admit(&offer.key, offer.charge, Horizon::Now).is_ok());
+        if let Some(load) = pack::least_waste(&fitting.copied().collect::<Vec<_>>(), &line.queue, lead) {
+            self.boot(line, lead, &load);
+            return true;
+        }
+
+        let is_canary = matches!(request.id, RequestId::Canary(..));
+        let (is_guaranteed, is_for_jobs) = (line.is_guaranteed, request.is_for_jobs());
+        open.retain(|offer| steps.iter().any(|&step| !line.hopeless.contains(&(&offer.key, step))));
+        // A turn is for one worker, so the smallest will do.
+        let best = pack::least_waste(&open, &line.queue, lead)
+            .filter(|_| steps != [Step::TakeTurn])
+            .map(|load| &load.offer.key);
+        open.sort_by_key(|offer| (Some(&offer.key) != best, pack::cost(offer.charge)));
+        for (step, offer) in steps.iter().flat_map(|&step| open.iter().map(move |&offer| (step, offer))) {
+            if line.hopeless.contains(&(&offer.key, step)) {
+                continue;
+            }
+            if self.givers.make_room(self.ledger, &Need { offer, is_guaranteed, is_canary, is_for_jobs }, step) {
+                self.promise(line, lead, offer, step);
+                return true;
+            }
+            line.hopeless.extend(is_for_jobs.then_some((&offer.key, step)));
+        }
+        false
+    }
+
+    fn settle(&mut self, line: &mut Line<'_, '_>, load: &Load<'_>, reason: &Reason) {
+        for (index, count) in choice::served(&line.queue, load) {
+            self.plan.settle(&mut line.queue[index], count, reason.clone());
+            line.served.insert(index);
+        }
+    }
+
+    fn boot(&mut self, line: &mut Line<'_, '_>, lead: usize, load: &Load<'_>) {
+        let (offer, queue) = (load.offer, &line.queue);
         let passed: BTreeSet<_> = offer.gates.iter().copied().chain(offer.unmeasured.map(|(_, gate)| gate)).collect();
         for gate in passed {
             self.gates[gate].boots = self.gates[gate].boots.saturating_sub(1);
         }
-        self.ledger.charge(&offer.key, offer.charge);
-        self.turns.clock += 1;
-        self.turns.groups.insert(offer.key.group.clone(), self.turns.clock);
-        self.turns.requests.insert(id.clone(), self.turns.clock);
-        self.ledger.drop_claim(&id);
-
+        self.ledger.charge(&offer.key, offer.charge, Horizon::Now);
         let shapes = load.jobs.iter().map(|&(index, _)| queue[index].shape);
         let first_call = shapes.max_by_key(|&shape| pack::weight(shape)).unwrap_or_default();
         let jobs = load.jobs.iter().map(|&(index, count)| (queue[index].id.clone(), count)).collect();
-        self.plan.boots.push(Boot { offer: offer.key.clone(), request: id, first_call, jobs });
-        let for_workers = (0..queue.len())
-            .filter(|&index| !queue[index].is_for_jobs() && queue[index].may_boot(offer))
-            .map(|index| (index, queue[index].count.min(1)));
-        for (index, count) in load.jobs.iter().copied().chain(for_workers).collect::<Vec<_>>() {
-            self.plan.settle(&mut queue[index], count, Reason::Booting);
-            if count > 0 && queue[index].count == 0 {
-                self.ledger.drop_claim(&queue[index].id);
+        self.plan.boots.push(Boot { offer: offer.key.clone(), request: queue[lead].id.clone(), first_call, jobs });
+        self.settle(line, load, &Reason::Booting);
+    }
+
+    fn promise(&mut self, line: &mut Line<'_, '_>, lead: usize, offer: &Offer, step: Step) {
+        let Some(load) = pack::least_waste(&[offer], &line.queue, lead) else { return };
+        self.ledger.claim(Claim {
+            request: line.queue[lead].id.clone(),
+            offer: offer.key.clone(),
+            charge: offer.charge,
+            horizon: step.horizon(),
+            is_turn: step == Step::TakeTurn,
+            expires: self.now + CLAIM_LIFE,
+        });
+        self.settle(line, &load, &Reason::Reclaiming { is_slow: step.horizon() == Horizon::Later });
+    }
+
+    /// Why a request may not boot some or all of its offers, whatever the room.
+    fn hindrance(&self, request: &Request<'_>, offers: &[Offer]) -> Option<Reason> {
+        match choice::candidates(request, offers) {
+            Ok(candidates) => candidates.iter().find_map(|offer| self.shut_gate(request, offer)).cloned(),
+            Err(reason) => Some(reason),
+        }
+    }
+
+    /// Why a request that is left over got no worker.
+    fn obstacle(&self, request: &Request<'_>, offers: &[Offer]) -> Reason {
+        let candidates = choice::candidates(request, offers).unwrap_or_default();
+        let smallest = candidates.iter().min_by_key(|offer| pack::cost(offer.charge));
+        let short = || smallest.and_then(|offer| self.ledger.obstacle(&offer.key, offer.charge));
+        self.hindrance(request, offers).or_else(short).unwrap_or(Reason::Evaluating)
+    }
+
+    /// Room that was freed for a group stays its own while it cannot say what it wants just now.
+    fn keep_old_claims(&mut self, line: &mut Line<'_, '_>) {
+        let waiting = line.queue.iter().filter(|request| request.count > 0 && !line.old_claims.is_empty());
+        let hindrances: Vec<_> = waiting.map(|request| self.hindrance(request, line.offers)).collect();
+        let is_passing =
+            |reason: &Reason| matches!(reason, Reason::Evaluating | Reason::Trial { .. } | Reason::Paced { .. });
+        let is_paused = hindrances.iter().flatten().any(is_passing);
+        let may_still_borrow = line.is_guaranteed && hindrances.contains(&None);
+        if may_still_borrow || !(is_paused || line.queue.is_empty()) {
+            return;
+        }
+        for claim in std::mem::take(&mut line.old_claims) {
+            if self.ledger.admit(&claim.offer, claim.charge, claim.horizon).is_ok() {
+                self.ledger
+                    .claim(Claim { expires: if is_paused { self.now + CLAIM_LIFE } else { claim.expires }, ..claim });
             }
         }
     }
 
-    /// Claims room for the smallest of these offers, none of which fits now, and says what is short.
-    fn claim_room(&mut self, request: &Request<'a>, offers: &[&Offer]) -> Option<Reason> {
-        let is_hopeless = |offer: &Offer| !self.ledger.could_ever_admit(&offer.key, offer.charge);
-        let offer = offers.iter().min_by_key(|offer| (is_hopeless(offer), pack::cost(offer.charge)))?;
-        let shortage = self.ledger.admit(&request.id, &offer.key, offer.charge).err()?;
-        if is_hopeless(offer) {
-            self.ledger.drop_claim(&request.id);
-            return Some(shortage.reason);
+    fn explain(&mut self, line: &mut Line<'_, '_>) {
+        for request in line.queue.iter_mut().filter(|request| request.count > 0) {
+            let (count, reason) = (request.count, self.obstacle(request, line.offers));
+            self.plan.settle(request, count, reason);
         }
-        self.ledger.claim(Claim {
-            request: request.id.clone(),
-            offer: offer.key.clone(),
-            charge: offer.charge,
-            binds_site: !matches!(shortage.scope, Scope::Group(_)),
-            turn: self.turn_of(&offer.key.group),
-            expires: self.now + CLAIM_LIFE,
-        });
-        let each = if request.is_for_jobs() { pack::take(&mut offer.best_case(), request.shape, u64::MAX) } else { 1 };
-        let workers = request.count.div_ceil(each);
-        self.blocked.push(Blocked {
-            request: request.clone(),
-            offer: offer.key.clone(),
-            charge: offer.charge,
-            workers,
-        });
-        Some(shortage.reason)
     }
-}
-
-fn gates_for<'o>(request: &Request<'_>, offer: &'o Offer) -> impl Iterator<Item = GateId> + use<'o> {
-    let finding_out = offer.unmeasured.filter(|_| !request.shape.fits_in(offer.room));
-    offer.gates.iter().copied().chain(finding_out.map(|(_, gate)| gate))
-}
-
-/// The offers that would run the request. One that only might, once measured, is a last resort.
-fn candidates<'o>(request: &Request<'_>, offers: &'o [Offer]) -> Result<Vec<&'o Offer>, Reason> {
-    if let Some(reason) = &request.no_boot {
-        return Err(reason.clone());
-    }
-    if offers.is_empty() {
-        return Err(Reason::NoSite);
-    }
-    let mut fitting = large_enough(request.shape, offers)?;
-    let worker_seen = fitting.iter().all(|offer| offer.seen);
-    fitting.retain(|offer| request.may_boot(offer));
-    if fitting.iter().any(|offer| request.shape.fits_in(offer.room)) {
-        fitting.retain(|offer| request.shape.fits_in(offer.room));
-    }
-    if fitting.is_empty() { Err(Reason::Requirements { worker_seen }) } else { Ok(fitting) }
-}
-
-fn large_enough(shape: Resources, offers: &[Offer]) -> Result<Vec<&Offer>, Reason> {
-    let mut fitting: Vec<_> = offers.iter().collect();
-    for dimension in [Dimension::Gpus, Dimension::Cpus, Dimension::Memory, Dimension::Disk] {
-        let (needs, has) = (shape.get(dimension), |offer: &Offer| offer.best_case().get(dimension));
-        let largest = fitting.iter().map(|offer| has(offer)).max().unwrap_or(0);
-        if needs > largest {
-            return Err(Reason::TooLarge { dimension, needs, largest });
-        }
-        fitting.retain(|offer| has(offer) >= needs);
-    }
-    Ok(fitting)
 }

@@ -1,10 +1,15 @@
-//! The one account of capacity: what each limit allows, what is charged to it, and the claims on
-//! what is left. A worker is charged from its recorded intent until its site says it is gone.
+//! The one account of capacity: what each limit allows, and what is charged to it now and once the
+//! workers that are leaving have gone and the claims on their room are met.
+//!
+//! A worker is charged from its recorded intent until its site says it is gone.
 
 use std::collections::BTreeMap;
 
-use super::RequestId;
-use crate::model::{GroupName, OfferKey, Reason, SiteName, Timestamp, Usage};
+use super::{RequestId, Shares};
+use crate::{
+    model::{Dimension, GroupName, OfferKey, Reason, SiteName, Timestamp, Usage},
+    policy::Policy,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
@@ -12,163 +17,169 @@ pub enum Scope {
     Site(SiteName),
     /// The project's quota, less the servers that are not ours.
     Quota(SiteName),
+    /// What the cloud has lately shown that it has hosts for.
+    Hosts(SiteName),
+    All,
 }
 
 impl Scope {
-    /// Every scope that a worker of this offer is charged to.
-    pub fn of(offer: &OfferKey) -> [Self; 3] {
-        [Self::Group(offer.group.clone()), Self::Site(offer.site.clone()), Self::Quota(offer.site.clone())]
+    pub fn of_site(site: &SiteName) -> [Self; 3] {
+        [Self::Site(site.clone()), Self::Quota(site.clone()), Self::Hosts(site.clone())]
+    }
+
+    /// The scope under which the charges are kept, as a site's three limits count the same workers.
+    fn account(&self) -> Self {
+        match self {
+            Self::Quota(site) | Self::Hosts(site) => Self::Site(site.clone()),
+            other => other.clone(),
+        }
     }
 
     pub fn covers(&self, offer: &OfferKey) -> bool {
         match self {
             Self::Group(group) => *group == offer.group,
-            Self::Site(site) | Self::Quota(site) => *site == offer.site,
+            Self::Site(site) | Self::Quota(site) | Self::Hosts(site) => *site == offer.site,
+            Self::All => true,
         }
     }
 }
 
-/// Room kept for one worker that does not fit yet, so that later and smaller ones cannot take it.
+/// From when on a charge counts, or stops counting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Horizon {
+    Now,
+    /// When the workers that are empty or being evicted have gone.
+    Soon,
+    /// When the jobs on fenced workers have ended.
+    Later,
+}
+
+/// Room promised for one worker, which nobody further back in line can take.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub request: RequestId,
     pub offer: OfferKey,
     pub charge: Usage,
-    /// A request that its group's own limit stops keeps nothing from other groups.
-    pub binds_site: bool,
-    /// When its group had last been served. The claim keeps this place while it lasts.
-    pub turn: u64,
+    pub horizon: Horizon,
+    pub is_turn: bool,
     pub expires: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shortage {
     pub scope: Scope,
+    pub dimension: Dimension,
     pub reason: Reason,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     limits: BTreeMap<Scope, Usage>,
-    charged: BTreeMap<Scope, Usage>,
-    /// The part of `charged` that is fenced or being deleted.
-    leaving: BTreeMap<Scope, Usage>,
-    /// Charges that stay whatever the demand, by group: warm floors.
-    pinned: Vec<(OfferKey, Usage)>,
-    /// In the order of their turns, at most one for each group.
-    claims: Vec<Claim>,
+    charged: BTreeMap<Scope, [Usage; 3]>,
+    pub shares: Shares,
+    pub claims: Vec<Claim>,
 }
 
 impl Ledger {
-    pub fn with_claims(claims: Vec<Claim>) -> Self {
-        Self { claims, ..Self::default() }
+    pub fn new(policy: &Policy, site_limits: impl IntoIterator<Item = (Scope, Usage)>) -> Self {
+        let groups = policy.resource_groups().map(|(name, group)| (Scope::Group(name.clone()), group.limit));
+        let sites = policy.sites.iter().map(|(name, site)| (Scope::Site(name.clone()), site.limit));
+        let mut ledger = Self { limits: groups.chain(sites).chain(site_limits).collect(), ..Self::default() };
+        ledger.shares = Shares::new(policy, policy.sites.keys().map(|site| ledger.capacity(site)).sum());
+        ledger
     }
 
-    pub fn set_limit(&mut self, scope: Scope, limit: Usage) {
-        self.limits.insert(scope, limit);
+    /// The same limits, with nothing charged.
+    pub fn emptied(&self) -> Self {
+        Self { limits: self.limits.clone(), shares: self.shares.clone(), ..Self::default() }
     }
 
     pub fn limit(&self, scope: &Scope) -> Usage {
         self.limits.get(scope).copied().unwrap_or(Usage::UNLIMITED)
     }
 
-    pub fn charged(&self, scope: &Scope) -> Usage {
-        self.charged.get(scope).copied().unwrap_or_default()
+    pub fn capacity(&self, site: &SiteName) -> Usage {
+        Scope::of_site(site).iter().fold(Usage::UNLIMITED, |least, scope| least.combine(self.limit(scope), u64::min))
     }
 
-    pub fn charge(&mut self, offer: &OfferKey, charge: Usage) {
-        for scope in Scope::of(offer) {
-            *self.charged.entry(scope).or_default() += charge;
+    pub fn charged(&self, scope: &Scope, horizon: Horizon) -> Usage {
+        self.charged.get(&scope.account()).map_or(Usage::NONE, |charged| charged[horizon as usize])
+    }
+
+    pub fn of_group(&self, group: &GroupName, horizon: Horizon) -> Usage {
+        self.charged(&Scope::Group(group.clone()), horizon)
+    }
+
+    fn change(&mut self, offer: &OfferKey, from: Horizon, change: impl Fn(Usage) -> Usage) {
+        for scope in [Scope::Group(offer.group.clone()), Scope::Site(offer.site.clone()), Scope::All] {
+            self.charged.entry(scope).or_default()[from as usize..].iter_mut().for_each(|sum| *sum = change(*sum));
         }
     }
 
-    pub fn refund(&mut self, offer: &OfferKey, charge: Usage) {
-        for scope in Scope::of(offer) {
-            self.charged.entry(scope).and_modify(|charged| *charged = *charged - charge);
-        }
+    pub fn charge(&mut self, offer: &OfferKey, charge: Usage, from: Horizon) {
+        self.change(offer, from, |sum| sum + charge);
     }
 
-    pub fn mark_leaving(&mut self, offer: &OfferKey, charge: Usage) {
-        for scope in Scope::of(offer) {
-            *self.leaving.entry(scope).or_default() += charge;
-        }
+    pub fn refund(&mut self, offer: &OfferKey, charge: Usage, from: Horizon) {
+        self.change(offer, from, |sum| sum - charge);
     }
 
-    pub fn pin(&mut self, offer: &OfferKey, charge: Usage) {
-        self.pinned.push((offer.clone(), charge));
+    pub fn claim(&mut self, claim: Claim) {
+        self.charge(&claim.offer, claim.charge, claim.horizon);
+        self.claims.push(claim);
     }
 
-    /// The ledger once everything that is leaving has gone, with no claims.
-    pub fn settled(&self) -> Self {
-        let remaining = |(scope, &charged): (&Scope, &Usage)| {
-            (scope.clone(), charged - self.leaving.get(scope).copied().unwrap_or_default())
+    /// Whether one more worker fits, from that horizon on.
+    pub fn admit(&self, offer: &OfferKey, charge: Usage, from: Horizon) -> Result<(), Shortage> {
+        let mut horizons = [Horizon::Now, Horizon::Soon, Horizon::Later].into_iter().filter(|&horizon| horizon >= from);
+        horizons.try_for_each(|horizon| self.admit_at(offer, charge, horizon))
+    }
+
+    pub fn admit_at(&self, offer: &OfferKey, charge: Usage, horizon: Horizon) -> Result<(), Shortage> {
+        let check = |scope: &Scope, free: Usage, reason: &dyn Fn(Dimension) -> Reason| match charge.excess_over(free) {
+            Some((dimension, ..)) => Err(Shortage { scope: scope.clone(), dimension, reason: reason(dimension) }),
+            None => Ok(()),
         };
-        Self { limits: self.limits.clone(), charged: self.charged.iter().map(remaining).collect(), ..Self::default() }
-    }
-
-    /// Whether one more worker fits beside what is charged and the claims ahead of this request.
-    pub fn admit(&self, request: &RequestId, offer: &OfferKey, charge: Usage) -> Result<(), Shortage> {
-        let scopes = Scope::of(offer);
-        for scope in &scopes {
-            self.check_limit(scope, self.charged(scope), charge)?;
-        }
-        for scope in scopes {
-            let mut free = self.limit(&scope) - self.charged(&scope);
-            for claim in self.claims.iter().take_while(|claim| claim.request != *request) {
-                if scope.covers(&claim.offer) && (claim.binds_site || matches!(scope, Scope::Group(_))) {
-                    free = free - claim.charge;
-                    if !charge.fits_in(free) {
-                        return Err(Shortage { scope, reason: Reason::RoomKept { group: claim.offer.group.clone() } });
-                    }
+        for scope in [Scope::Group(offer.group.clone())].into_iter().chain(Scope::of_site(&offer.site)) {
+            let bound = self.limit(&scope);
+            check(&scope, bound - self.charged(&scope, horizon), &|dimension| {
+                let (site, limit) = (offer.site.clone(), bound.get(dimension));
+                match &scope {
+                    Scope::Group(group) => Reason::GroupLimit { group: group.clone(), dimension, limit },
+                    Scope::Quota(_) => Reason::Quota { site, dimension, limit },
+                    Scope::Hosts(_) => Reason::CloudFull { site },
+                    Scope::Site(_) | Scope::All => Reason::SiteLimit { site, dimension, limit },
                 }
-            }
+            })?;
+        }
+        let (shares, used) = (&self.shares, |group| self.of_group(group, horizon));
+        let mut free = shares.capacity - self.charged(&Scope::All, horizon);
+        for group in shares.keepers.iter().filter(|group| **group != offer.group) {
+            free = free - shares.kept(group, used(group));
+            check(&Scope::All, free, &|_| Reason::NotLent { group: group.clone() })?;
+        }
+        if shares.not_restartable.contains(&offer.group) {
+            let above = |group| used(group) - shares.of(group).guarantee;
+            let unowned = shares.unowned - shares.not_restartable.iter().map(above).sum();
+            let own = shares.of(&offer.group).guarantee - used(&offer.group);
+            let free = if shares.guarantees(&offer.group, used(&offer.group), charge) { charge } else { unowned + own };
+            check(&Scope::All, free, &|_| Reason::NotRestartable)?;
         }
         Ok(())
     }
 
-    /// Whether waiting could ever help. A claim that cannot be met would only keep room idle.
-    pub fn could_ever_admit(&self, offer: &OfferKey, charge: Usage) -> bool {
-        Scope::of(offer).iter().all(|scope| {
-            let others = self.pinned.iter().filter(|(pinned, _)| pinned.group != offer.group && scope.covers(pinned));
-            self.check_limit(scope, others.map(|&(_, charge)| charge).sum(), charge).is_ok()
+    /// Why one more worker cannot be booted now.
+    pub fn obstacle(&self, offer: &OfferKey, charge: Usage) -> Option<Reason> {
+        let shortage = self.admit(offer, charge, Horizon::Now).err()?;
+        let claim = self.claims.iter().rfind(|claim| shortage.scope.covers(&claim.offer));
+        Some(match claim.filter(|_| self.admit_at(offer, charge, Horizon::Now).is_ok()) {
+            Some(claim) => Reason::RoomKept { group: claim.offer.group.clone() },
+            None => shortage.reason,
         })
     }
 
-    fn check_limit(&self, scope: &Scope, charged: Usage, charge: Usage) -> Result<(), Shortage> {
-        let bound = self.limit(scope);
-        let Some((dimension, ..)) = charge.excess_over(bound - charged) else { return Ok(()) };
-        let limit = bound.get(dimension);
-        let reason = match scope.clone() {
-            Scope::Group(group) => Reason::GroupLimit { group, dimension, limit },
-            Scope::Site(site) => Reason::SiteLimit { site, dimension, limit },
-            Scope::Quota(site) => Reason::Quota { site, dimension, limit },
-        };
-        Err(Shortage { scope: scope.clone(), reason })
-    }
-
-    pub fn claims(&self) -> &[Claim] {
-        &self.claims
-    }
-
-    pub fn into_claims(self) -> Vec<Claim> {
-        self.claims
-    }
-
-    /// Renews a request's claim, or adds one if its group has none.
-    pub fn claim(&mut self, claim: Claim) {
-        match self.claims.iter_mut().find(|held| held.offer.group == claim.offer.group) {
-            None => self.claims.push(claim),
-            Some(held) if held.request == claim.request => *held = Claim { turn: held.turn, ..claim },
-            Some(_) => {}
-        }
-        self.claims.sort_by_key(|claim| claim.turn);
-    }
-
-    pub fn drop_claim(&mut self, request: &RequestId) {
-        self.claims.retain(|claim| claim.request != *request);
-    }
-
-    pub fn expire_claims(&mut self, now: Timestamp) {
-        self.claims.retain(|claim| claim.expires > now);
+    /// The limits of the configuration, which may have been lowered under the workers.
+    pub fn stated_limits(&self) -> Vec<Scope> {
+        self.limits.keys().filter(|scope| matches!(scope, Scope::Group(_) | Scope::Site(_))).cloned().collect()
     }
 }

@@ -2,36 +2,60 @@
 //!
 //! It works on classes of jobs with counts, never on single jobs, and no plan passes a limit.
 
+mod choice;
+mod entitlement;
 mod fit;
 mod grow;
+mod guests;
 mod ledger;
 mod pack;
-mod shrink;
+mod reclaim;
+mod shares;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use ledger::{Claim, Ledger, Scope};
+pub use ledger::{Claim, Horizon, Ledger, Scope};
+pub use pack::cost;
+pub use shares::Shares;
 pub use snapshot::*;
 
-use crate::{
-    model::{Departure, OfferKey, Reason, Resources, Timestamp, WorkerName},
-    policy::Policy,
+use self::{
+    grow::{Line, Pass},
+    reclaim::Givers,
 };
+use crate::{model::*, policy::Policy};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub boots: Vec<Boot>,
+    /// Workers that are spare past their grace.
     pub fences: BTreeMap<WorkerName, Departure>,
+    /// Workers whose room is needed. Some are fenced already.
+    pub takes: BTreeMap<WorkerName, Take>,
+    /// Physical machines to keep closed to guests, and the guests to evict, each by its slot.
+    pub closures: BTreeSet<String>,
+    pub guests: BTreeMap<String, Claimant>,
+    /// The workers and guests' slots that only `preemption = "report"` spares.
+    pub reported: BTreeMap<String, Take>,
+    /// Some claim depends on which jobs run where.
+    pub wants_occupants: bool,
     /// Workers with room that waiting jobs will take, or that `min_workers` keeps.
     pub wanted: BTreeSet<WorkerName>,
     /// For each request, all of its count by reason.
     pub outcomes: BTreeMap<RequestId, Vec<(u64, Reason)>>,
+    pub entitlements: BTreeMap<GroupName, Usage>,
     /// To be handed to the next pass.
-    pub turns: Turns,
     pub claims: Vec<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Take {
+    /// `None` if it is over a limit.
+    pub claimant: Option<Claimant>,
+    pub evicts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,20 +67,91 @@ pub struct Boot {
     pub jobs: Vec<(RequestId, u64)>,
 }
 
-pub fn plan(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
+pub fn plan(policy: &Policy, snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
+    let (unspared, spared) = snapshot.without_reporting();
+    let mut plan = decide(policy, snapshot, now);
+    if let Some(otherwise) = unspared.map(|snapshot| decide(policy, snapshot, now)) {
+        let workers = otherwise.takes.into_iter().map(|(name, take)| (name.to_string(), take));
+        let guests = otherwise
+            .guests
+            .into_iter()
+            .map(|(slot, claimant)| (slot, Take { claimant: Some(claimant), evicts: true }));
+        plan.reported = workers.chain(guests).filter(|(name, _)| spared.contains(name)).collect();
+        plan.reported.retain(|name, _| !plan.takes.contains_key(name.as_str()));
+        plan.wants_occupants |= otherwise.wants_occupants;
+    }
+    plan
+}
+
+fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     snapshot.requests.sort_by_key(|request| std::cmp::Reverse(pack::weight(request.shape)));
-    snapshot.ledger.expire_claims(now);
-
+    guests::place_owners(policy, &mut snapshot.requests, &mut snapshot.rooms, &mut plan);
     fit::place_on_rooms(policy, &mut snapshot, &mut plan);
+    guests::make_way(policy, &mut snapshot.requests, &mut snapshot.rooms, &mut plan);
     let floors = fit::keep_floors(policy, &mut snapshot, &mut plan);
-    let blocked = grow::boot_in_turns(policy, &mut snapshot, &mut plan, now);
-    shrink::fence(&snapshot, &blocked, &floors, &mut plan);
 
-    plan.wanted.extend(floors.into_iter().filter(|name| !plan.fences.contains_key(name)));
-    plan.turns = snapshot.turns;
-    plan.claims = snapshot.ledger.into_claims();
-    plan
+    let Snapshot { requests, rooms, offers, mut gates, mut ledger, old_claims, past_usage } = snapshot;
+    let workers = || rooms.iter().filter_map(|room| room.worker.as_ref());
+    let givers = release_spare(workers(), &floors, &mut ledger, &mut plan);
+    let waiting = requests.into_iter().filter(|request| request.count > 0);
+    let mut queues = by_group(waiting, |request| policy.groups[&request.group].home().clone());
+    let in_use = givers.iter().filter(|(worker, is_unused, _)| !is_unused && worker.activity.stays());
+    let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge));
+    let entitlements = entitlement::entitlements(ledger.emptied(), in_use, &queues, &offers);
+
+    let mut givers = Givers::new(givers, &offers, &entitlements);
+    givers.keep_limits(&mut ledger);
+    let mut old_claims =
+        by_group(old_claims.into_iter().filter(|claim| claim.expires > now), |claim| claim.offer.group.clone());
+    let mut own_workers = by_group(workers(), |worker| worker.offer.group.clone());
+    let lines = policy.resource_groups().filter_map(|(group, _)| {
+        let (queue, claims) = (queues.remove(group).unwrap_or_default(), old_claims.remove(group).unwrap_or_default());
+        let (offers, past) = (offers.get(group).map_or(&[][..], Vec::as_slice), past_usage.get(group).copied());
+        let workers = own_workers.remove(group).unwrap_or_default();
+        (queue.len() + claims.len() > 0).then(|| Line::new(group, queue, offers, workers, past.unwrap_or(0.0), claims))
+    });
+    Pass { gates: &mut gates, ledger: &mut ledger, givers: &mut givers, plan: &mut plan, now }.run(lines.collect());
+
+    plan.wants_occupants |= givers.wants_costs;
+    plan.takes = givers.into_takes(&mut ledger);
+    plan.wanted.extend(floors);
+    plan.wanted.retain(|name| !plan.takes.contains_key(name));
+    Plan { claims: ledger.claims, entitlements, ..plan }
+}
+
+/// Fences the workers that are spare past their grace, and returns those whose room is still held:
+/// each with whether its group has no use for it, and whether only a floor keeps it.
+fn release_spare<'r>(
+    workers: impl Iterator<Item = &'r RoomWorker>,
+    floors: &BTreeSet<WorkerName>,
+    ledger: &mut Ledger,
+    plan: &mut Plan,
+) -> Vec<(&'r RoomWorker, bool, bool)> {
+    let mut held = Vec::new();
+    for worker in workers {
+        let (activity, is_floor) = (worker.activity, floors.contains(&worker.name));
+        let is_unused = activity.is_spare() && !is_floor && !plan.wanted.contains(&worker.name);
+        let is_overdue = is_unused && matches!(activity, Activity::Spare { overdue: true, .. });
+        if is_overdue {
+            plan.fences.insert(
+                worker.name.clone(),
+                if activity.has_guests() { Departure::OnlyGuests } else { Departure::Idle },
+            );
+        }
+        let is_going = is_overdue || (is_unused && matches!(activity, Activity::Revocable { .. }));
+        match is_going && !activity.has_guests() {
+            true => ledger.refund(&worker.offer, worker.charge, Horizon::Soon),
+            false => held.push((worker, is_unused, is_floor)),
+        }
+    }
+    held
+}
+
+fn by_group<T>(items: impl Iterator<Item = T>, group: impl Fn(&T) -> GroupName) -> BTreeMap<GroupName, Vec<T>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    items.for_each(|item| groups.entry(group(&item)).or_default().push(item));
+    groups
 }
 
 impl Plan {

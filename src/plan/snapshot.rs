@@ -1,9 +1,9 @@
 //! What the planner is given. It uses the snapshot up as it places demand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::Ledger;
-use crate::model::{ClassId, GroupName, KindId, OfferKey, Reason, Resources, SiteName, Usage, WorkerName};
+use super::{Claim, Ledger};
+use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot<'a> {
@@ -12,7 +12,28 @@ pub struct Snapshot<'a> {
     pub offers: BTreeMap<GroupName, Vec<Offer>>,
     pub gates: Vec<Gate>,
     pub ledger: Ledger,
-    pub turns: Turns,
+    pub old_claims: Vec<Claim>,
+    pub past_usage: BTreeMap<GroupName, f64>,
+}
+
+impl Snapshot<'_> {
+    /// If `preemption = "report"` spares any workers or guests: the snapshot without that, and their names.
+    pub(super) fn without_reporting(&self) -> (Option<Self>, BTreeSet<String>) {
+        let is_spared = |room: &Room| {
+            let mut guests = room.host.iter().flat_map(|host| &host.guests).flatten();
+            room.worker.as_ref().is_some_and(|worker| worker.is_only_reported)
+                || guests.any(|guest| guest.is_only_reported)
+        };
+        let (mut copy, mut names) = (self.rooms.iter().any(is_spared).then(|| self.clone()), BTreeSet::new());
+        for room in copy.iter_mut().flat_map(|copy| &mut copy.rooms) {
+            let workers = room.worker.iter_mut().map(|worker| (&*worker.name, &mut worker.is_only_reported));
+            let guests = room.host.iter_mut().flat_map(|host| &mut host.guests).flatten();
+            for (name, is_spared) in workers.chain(guests.map(|guest| (&*guest.slot, &mut guest.is_only_reported))) {
+                names.extend(std::mem::take(is_spared).then(|| name.to_owned()));
+            }
+        }
+        (copy, names)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +56,9 @@ pub struct Request<'a> {
     /// Empty for a request that counts workers and not jobs.
     pub shape: Resources,
     pub count: u64,
+    /// Within its group the highest goes first, and of equals the least `age`.
+    pub priority: i64,
+    pub age: (Timestamp, usize),
     pub matches: &'a Matches,
     /// Set when it may keep the room that exists but must boot nothing.
     pub no_boot: Option<Reason>,
@@ -43,7 +67,16 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     pub fn for_workers(id: RequestId, group: GroupName, count: u64) -> Self {
         static ANYWHERE: Matches = Matches::new();
-        Self { id, group, shape: Resources::default(), count, matches: &ANYWHERE, no_boot: None }
+        Self {
+            id,
+            group,
+            shape: Resources::default(),
+            count,
+            priority: 0,
+            age: Default::default(),
+            matches: &ANYWHERE,
+            no_boot: None,
+        }
     }
 
     pub fn is_for_jobs(&self) -> bool {
@@ -63,7 +96,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// A machine with free room, or any worker that is not on its way out for good.
+/// A machine with free room or with guests that make way, or a worker that is not about to go.
 #[derive(Clone, Debug)]
 pub struct Room {
     pub kind: KindId,
@@ -71,6 +104,7 @@ pub struct Room {
     /// How many more jobs it can take, whatever their size.
     pub slots: u64,
     pub worker: Option<RoomWorker>,
+    pub host: Option<Host>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,7 +114,13 @@ pub struct RoomWorker {
     pub charge: Usage,
     /// Its room when empty.
     pub total: Resources,
+    pub kind: KindId,
     pub activity: Activity,
+    pub cost: Cost,
+    /// The highest of its guests' groups, as far as is known.
+    pub guests_priority: i32,
+    /// Its group has `preemption = "report"`, so it goes only if it is idle.
+    pub is_only_reported: bool,
     /// The jobs that it was booted for. Packing them anew could leave some over, and boot again.
     pub booted_for: Vec<(RequestId, u64)>,
 }
@@ -88,7 +128,7 @@ pub struct RoomWorker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Arriving,
-    /// Running its group's jobs. Once it has `had_its_turn` it may be fenced for another request.
+    /// Running its group's jobs. Once it has `had_its_turn` it may be fenced for a starved request.
     Busy {
         had_its_turn: bool,
     },
@@ -97,8 +137,77 @@ pub enum Activity {
         guests: bool,
         overdue: bool,
     },
-    /// Fenced as spare, which can still be cancelled.
-    Revocable,
+    /// Fenced as spare, which demand cancels.
+    Revocable {
+        guests: bool,
+    },
+    /// Fenced for a claim, which is cancelled unless one still needs it.
+    Taken {
+        only_guests: bool,
+    },
+    /// Fenced for good, with jobs still on it.
+    Retiring,
+}
+
+impl Activity {
+    pub fn is_spare(self) -> bool {
+        matches!(self, Self::Spare { .. } | Self::Revocable { .. } | Self::Taken { only_guests: true })
+    }
+
+    pub fn has_guests(self) -> bool {
+        matches!(
+            self,
+            Self::Spare { guests: true, .. } | Self::Revocable { guests: true } | Self::Taken { only_guests: true }
+        )
+    }
+
+    /// Whether jobs can count on it.
+    pub fn stays(self) -> bool {
+        !matches!(self, Self::Taken { .. } | Self::Retiring)
+    }
+}
+
+/// What it would take to evict a worker's jobs, or a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cost {
+    Unknown,
+    /// By its group's settings, or because its schedd is down.
+    Spared,
+    Work {
+        /// Core-seconds.
+        lost: u64,
+        /// A job has been evicted so often that it yields only to a guarantee.
+        is_capped: bool,
+        was_chosen: bool,
+    },
+}
+
+impl Cost {
+    pub fn allows(self, ground: Ground) -> bool {
+        matches!(self, Self::Work { is_capped, .. } if !is_capped || ground == Ground::Guarantee)
+    }
+}
+
+/// A physical machine's slot on which guests make way for its owner.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub slot: String,
+    pub owner: GroupName,
+    pub total: Resources,
+    pub is_static: bool,
+    pub is_closed: bool,
+    /// The free room that the owner's jobs have left.
+    pub spare: Resources,
+    /// `None` until they have been read.
+    pub guests: Option<Vec<Guest>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Guest {
+    pub slot: String,
+    pub size: Resources,
+    pub cost: Cost,
+    pub is_only_reported: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -129,12 +238,4 @@ pub type GateId = usize;
 pub struct Gate {
     pub boots: u64,
     pub reason: Reason,
-}
-
-/// Who was served when. Whoever has waited longest goes next.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Turns {
-    pub clock: u64,
-    pub groups: BTreeMap<GroupName, u64>,
-    pub requests: BTreeMap<RequestId, u64>,
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Attribute, HostPattern, IdleGrace, Member, error::Problem, values::*};
+use super::{Attribute, HostPattern, IdleGrace, Member, Preemption, error::Problem, values::*};
 use crate::model::{MiB, Stage};
 
 #[derive(Deserialize)]
@@ -18,6 +18,8 @@ pub struct File {
     pub pool: Pool,
     #[serde(default)]
     pub hook: Hook,
+    #[serde(default)]
+    pub sharing: Sharing,
     #[serde(default)]
     pub site: BTreeMap<Name, Site>,
     #[serde(default)]
@@ -44,6 +46,15 @@ pub struct Hook {
     pub machines: Option<Vec<HostPattern>>,
     pub fallback_group: Option<Name>,
     pub accounting_groups: Option<Vec<AccountingName>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sharing {
+    pub half_life: Option<Span>,
+    pub eviction_budget: Option<Count>,
+    pub eviction_interval: Option<Span>,
+    pub eviction_grace: Option<Span>,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +117,14 @@ pub struct Limit {
     pub workers: Option<Count>,
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { cpus = 100 }")]
+pub struct Amounts {
+    pub cpus: Option<Count>,
+    pub memory: Option<MiB>,
+    pub gpus: Option<Count>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Group {
@@ -114,6 +133,16 @@ pub struct Group {
     pub machines: Option<Vec<HostPattern>>,
     pub accounting_groups: Option<Vec<AccountingName>>,
     pub limit: Option<Limit>,
+    pub guarantee: Option<Amounts>,
+    pub lend: Option<Amounts>,
+    pub priority: Option<Priority>,
+    pub weight: Option<Weight>,
+    pub preemption: Option<Preemption>,
+    pub restartable: Option<bool>,
+    pub min_runtime: Option<Wait>,
+    pub max_work_lost: Option<Span>,
+    pub max_evictions: Option<Count>,
+    pub guests_make_way: Option<bool>,
     pub idle_grace: Option<IdleGrace>,
     pub min_workers: Option<Count>,
     pub max_lifetime: Option<Span>,

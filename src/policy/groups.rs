@@ -37,6 +37,9 @@ pub fn groups(
         runs_on: Vec::new(),
         position: 0,
         limit: Usage::UNLIMITED,
+        share: Share::BUILT_IN,
+        protection: Protection::BUILT_IN,
+        guests_make_way: false,
         idle_grace: IdleGrace::Auto,
         min_workers: 0,
         max_lifetime: MAX_LIFETIME,
@@ -72,6 +75,7 @@ pub fn groups(
 }
 
 fn overlay(base: &Group, group: file::Group, position: usize) -> Group {
+    let (share, protection) = (base.share.overlaid(&group), base.protection.overlaid(&group));
     let own_setup = setup(group.start, [group.ready_check, group.script, group.condor_config], group.attributes);
     Group {
         members: group.members.unwrap_or_default(),
@@ -80,6 +84,9 @@ fn overlay(base: &Group, group: file::Group, position: usize) -> Group {
         runs_on: group.runs_on.into_iter().flatten().map(|Name(name)| name.into()).collect(),
         position,
         limit: if group.limit.is_some() { limit(group.limit) } else { base.limit },
+        share,
+        protection,
+        guests_make_way: group.guests_make_way.unwrap_or(base.guests_make_way),
         idle_grace: group.idle_grace.unwrap_or(base.idle_grace),
         min_workers: count(group.min_workers).unwrap_or(base.min_workers),
         max_lifetime: group.max_lifetime.map_or(base.max_lifetime, |span| span.0),
@@ -93,6 +100,16 @@ fn refuse_worker_keys(name: &str, home: &str, group: &file::Group) -> Result<(),
     let keys = [
         ("machines", group.machines.is_some()),
         ("limit", group.limit.is_some()),
+        ("guarantee", group.guarantee.is_some()),
+        ("lend", group.lend.is_some()),
+        ("priority", group.priority.is_some()),
+        ("weight", group.weight.is_some()),
+        ("preemption", group.preemption.is_some()),
+        ("restartable", group.restartable.is_some()),
+        ("min_runtime", group.min_runtime.is_some()),
+        ("max_work_lost", group.max_work_lost.is_some()),
+        ("max_evictions", group.max_evictions.is_some()),
+        ("guests_make_way", group.guests_make_way.is_some()),
         ("idle_grace", group.idle_grace.is_some()),
         ("min_workers", group.min_workers.is_some()),
         ("max_lifetime", group.max_lifetime.is_some()),

@@ -8,6 +8,7 @@ mod hosts;
 mod recipe;
 mod resolve;
 mod roster;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -28,6 +29,7 @@ pub use hosts::{Coverage, HostPattern};
 pub use recipe::{Identity, Recipe};
 pub use roster::Roster;
 use serde::Serialize;
+pub use shares::{Preemption, Protection, Share, Sharing};
 
 use crate::model::{BrokerName, FlavorName, GroupName, MiB, Resources, SiteName, Stage, Usage};
 
@@ -40,6 +42,7 @@ pub struct Policy {
     pub database: PathBuf,
     pub pool: PoolPolicy,
     pub hook: HookPolicy,
+    pub sharing: Sharing,
     pub sites: BTreeMap<SiteName, Site>,
     pub groups: BTreeMap<GroupName, Group>,
 }
@@ -160,6 +163,10 @@ pub struct Group {
     /// Where the group stands in the file, which picks a user's default group.
     pub position: usize,
     pub limit: Usage,
+    pub share: Share,
+    pub protection: Protection,
+    /// On its physical machines.
+    pub guests_make_way: bool,
     pub idle_grace: IdleGrace,
     pub min_workers: u64,
     pub max_lifetime: Duration,

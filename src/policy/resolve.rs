@@ -26,7 +26,7 @@ pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
         sites.insert(name.into(), resolved);
     }
     let groups = groups::groups(file.defaults, file.group)?;
-    Ok(Policy {
+    let policy = Policy {
         name: file.name.map(|Name(name)| name.into()),
         listen: file.listen.unwrap_or(([127, 0, 0, 1], 8470).into()),
         database,
@@ -39,8 +39,11 @@ pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
         },
         sites,
         hook: groups::hook(file.hook, &groups)?,
+        sharing: Sharing::new(file.sharing)?,
         groups,
-    })
+    };
+    shares::check(&policy)?;
+    Ok(policy)
 }
 
 pub fn text(line: Option<Line>) -> Option<String> {

@@ -62,6 +62,17 @@ fn a_mistake_is_named_with_its_line_its_key_and_what_to_do() {
             "attributes = { UpdraftReady = true }",
             "8: group.juno.attributes.UpdraftReady: attributes that start with Updraft",
         ),
+        (
+            "guarantee = { cpus = 9 }\nlimit = { cpus = 8 }",
+            "8: group.juno.guarantee: is more than the group's limit of 8 CPUs",
+        ),
+        ("lend = { gpus = 1 }", "8: group.juno.lend: only what is guaranteed"),
+        ("weight = 0", "8: group.juno.weight: `0` is not a number from 0.001"),
+        ("preemption = 'evicts'", "8: group.juno.preemption: `evicts` is not known; did you mean `evict`?"),
+        (
+            "guarantee = { cpus = 1 }\n[group.x]\nrestartable = false\nruns_on = ['x', 'juno']",
+            "11: group.x.runs_on: work that is not restartable cannot be a guest of juno",
+        ),
         ("[group.JUNO]", "6: group.juno: HTCondor ignores case"),
         ("[group.'a b']", "8: group.a b: \"a b\" is not a name"),
         ("[group.x]\nmembers = ['a,b']", "9: group.x.members: \"a,b\" is not a user, user@domain or @group"),
@@ -90,6 +101,18 @@ fn a_mistake_is_named_with_its_line_its_key_and_what_to_do() {
         let message = parse(&format!("{SMALLEST}{addition}\n")).unwrap_err().to_string();
         assert!(message.starts_with(&format!("/etc/updraft.toml:{expected}")), "{addition}\n{message}");
     }
+}
+
+#[test]
+fn guarantees_may_not_pass_the_sites_limits() {
+    let text =
+        SMALLEST.replace("image", "limit = { cpus = 10 }\nimage") + "guarantee = { cpus = 6 }\n[group.x]\nguarantee = ";
+    assert!(parse(&format!("{text}{{ cpus = 4, gpus = 9 }}")).is_ok());
+    let message = parse(&format!("{text}{{ cpus = 5 }}")).unwrap_err().to_string();
+    assert!(
+        message
+            .ends_with("11: group.x.guarantee: brings the guarantees to 11 CPUs, and the sites' limits allow 10 CPUs")
+    );
 }
 
 #[test]
@@ -139,6 +162,7 @@ fn the_manual_describes_every_key_and_its_examples_are_valid() {
         manual,
         include_str!("../../docs/setup.md"),
         include_str!("../../docs/hook.md"),
+        include_str!("../../docs/sharing.md"),
         include_str!("../../README.md"),
     ] {
         let examples: Vec<_> = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();

@@ -8,7 +8,7 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Attribute, HostPattern, IdleGrace, Member, User};
+use super::{Attribute, HostPattern, IdleGrace, Member, Preemption, User};
 use crate::model::{MiB, Stage, parse_duration};
 
 /// Reads each type through its `FromStr`, from a string or a number.
@@ -29,7 +29,7 @@ macro_rules! from_text {
 }
 
 from_text!(Name, AttributeName, Line, Expression, Count, Span, Kind, MiB, IdleGrace, Member);
-from_text!(Stage, HostPattern, AccountingName);
+from_text!(Stage, HostPattern, AccountingName, Priority, Weight, Wait, Preemption);
 
 /// Of a broker, site or group. It ends up in host names, tags and token identities.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,6 +114,50 @@ impl FromStr for Span {
             return Err("must be at least one second".into());
         }
         Ok(Self(span))
+    }
+}
+
+/// A duration that may be zero.
+#[derive(Clone, Copy)]
+pub struct Wait(pub Duration);
+
+impl FromStr for Wait {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_duration(text).map(Self)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Priority(pub i32);
+
+impl FromStr for Priority {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("`{text}` is not a whole number of up to nine digits"))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Weight(pub f64);
+
+impl FromStr for Weight {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let weight = text.parse().ok().filter(|weight| (0.001..=1e6).contains(weight));
+        weight.map(Self).ok_or_else(|| format!("`{text}` is not a number from 0.001 to 1000000"))
+    }
+}
+
+impl FromStr for Preemption {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "evict" => Ok(Self::Evict),
+            "fence" => Ok(Self::Fence),
+            "report" => Ok(Self::Report),
+            _ => Err(format!("unknown variant `{text}`, expected `evict`, `fence` or `report`")),
+        }
     }
 }
 

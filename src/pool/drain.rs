@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::{Pool, slots::slot_name};
-use crate::model::{FenceOutcome, WorkerName};
+use super::Pool;
+use crate::model::{FenceOutcome, Worker, WorkerName};
 
 /// The startd tests this on each of its slots and closes in one step, so no job can slip in between,
 /// and any job's slot fails it. `NumDynamicSlots` and `Unclaimed` would not do: the check sees a
@@ -42,7 +42,7 @@ impl Pool {
     async fn drain(&self, worker: &WorkerName, check: &str) -> Result<Drain> {
         match self
             .tools
-            .run("condor_drain", &["-graceful", "-reason", "updraft", "-check", check, &slot_name(worker)])
+            .run("condor_drain", &["-graceful", "-reason", "updraft", "-check", check, &Worker::slot(worker)])
             .await
         {
             Ok(_) => Ok(Drain::Begun),
@@ -53,6 +53,6 @@ impl Pool {
     }
 
     pub async fn unfence(&self, worker: &WorkerName) -> Result<()> {
-        self.tools.run("condor_drain", &["-cancel", &slot_name(worker)]).await.map(drop)
+        self.tools.run("condor_drain", &["-cancel", &Worker::slot(worker)]).await.map(drop)
     }
 }

@@ -10,13 +10,24 @@ use tokio::process::Command;
 
 use super::{Pool, ad::quote, tool::output, worker_files};
 use crate::{
-    model::{Launch, Worker},
+    model::{Launch, ScheddName, Worker},
     policy::Recipe,
 };
 
 impl Pool {
     pub async fn has_right(&self, daemon: &str, right: &str) -> Result<()> {
         self.tools.run("condor_ping", &["-type", daemon, right]).await.map(drop)
+    }
+
+    /// Whoever administers a schedd is one, and so is whoever it lists.
+    pub async fn is_queue_superuser(&self, schedd: &ScheddName) -> Result<()> {
+        let us = self.name_at(schedd).await?;
+        let listed = self.tools.run("condor_config_val", &["-name", schedd, "-schedd", "QUEUE_SUPER_USERS"]).await?;
+        let is_listed = listed.split([',', ' ', '\n']).any(|name| name == us || Some(name) == us.split('@').next());
+        let is_admin =
+            self.tools.run("condor_ping", &["-name", schedd, "-type", "schedd", "ADMINISTRATOR"]).await.is_ok();
+        ensure!(is_listed || is_admin, "{us} is not in its QUEUE_SUPER_USERS");
+        Ok(())
     }
 
     /// Has HTCondor read a worker's configuration, and parse its `START`.

@@ -18,7 +18,7 @@ use crate::model::*;
 const SUMMARY: &str = "JobStatus,JobUniverse,ConcurrencyLimits,RequestCpus";
 const IDLE: &str = "JobStatus == 1";
 /// The digest's path is the one attribute that only a factory's jobs have, and that names the factory.
-const CLASS: &str = "RequestMemory,RequestDisk,RequestGPUs,Requirements,JobMaterializeDigestFile";
+const CLASS: &str = "JobPrio,RequestMemory,RequestDisk,RequestGPUs,Requirements,JobMaterializeDigestFile";
 const FACTORY: &str = "JobMaterializeDigestFile,TotalSubmitProcs,JobMaterializeNextProcId,JobMaterializeLimit,JobMaterializePaused,JobsPresent";
 /// Grouping by these would make a class of each job.
 const UNIQUE: [&str; 2] = ["procid", "globaljobid"];
@@ -141,6 +141,7 @@ fn class(schedd: &ScheddName, ad: &Ad) -> JobClass {
         idle: ad.count("JobCount").unwrap_or(0),
         unmaterialized: 0,
         first_job: first_job(ad),
+        priority: ad.expression("JobPrio").and_then(|text| text.parse().ok()).unwrap_or(0),
         shape: None,
         foreign_universe: match ad.count("JobUniverse") {
             Some(5 | 10 | 13) => None,

@@ -33,13 +33,17 @@ impl Settings {
         Self::read(tools, &[], &format!("^(COLLECTOR_HOST|UID_DOMAIN|{})$", INHERITED.join("|"))).await
     }
 
-    async fn read(tools: &Tools, daemon: &[&str], pattern: &str) -> Result<Self> {
+    pub(super) async fn read(tools: &Tools, daemon: &[&str], pattern: &str) -> Result<Self> {
         let dump = tools.run("condor_config_val", &[daemon, &["-dump", pattern, "-expand"]].concat()).await?;
         Ok(Self(Ad::parse(&dump)))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.expression(name).map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn values(&self) -> impl Iterator<Item = &str> {
+        self.0.entries().map(|(_, value)| value.trim())
     }
 
     pub fn inherited(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -11,14 +11,15 @@ use super::{
 use crate::model::*;
 
 const ATTRIBUTES: &str = "Name,PartitionableSlot,DynamicSlot,NumDynamicSlots,Draining,LastHeardFrom,Cpus,Memory,Disk,GPUs,\
-                          TotalSlotCpus,TotalSlotMemory,TotalSlotGPUs,Start,UpdraftBroker,UpdraftReady,UpdraftResourceGroup";
-const FREE_ROOM: &str =
-    "State == \"Unclaimed\" && Cpus > 0 && Memory > 0 && DynamicSlot =!= true && Draining =!= true && Offline =!= true";
+                          TotalSlotCpus,TotalSlotMemory,TotalSlotDisk,TotalSlotGPUs,Start,State,UpdraftMakesWay,UpdraftBroker,UpdraftReady,UpdraftResourceGroup";
+const USABLE: &str = "DynamicSlot =!= true && Draining =!= true && Offline =!= true \
+                      && (UpdraftMakesWay =?= true || State == \"Unclaimed\" && Cpus > 0 && Memory > 0)";
 /// A job's first allowed group is its home.
 const GUEST: &str = "DynamicSlot =?= true && (split(UpdraftAllowed, \",\")[0] != UpdraftResourceGroup) =?= true";
 /// These change as a machine works, and do not make it another kind of machine.
-const PASSING: [&str; 8] = ["cpus", "memory", "disk", "gpus", "availablegpus", "numdynamicslots", "state", "activity"];
-const PASSING_PARTS: [&str; 7] = ["loadavg", "idle", "time", "entered", "clock", "cpubusy", "lastheard"];
+const PASSING: [&str; 9] =
+    ["cpus", "memory", "disk", "totalslotdisk", "gpus", "availablegpus", "numdynamicslots", "state", "activity"];
+const PASSING_PARTS: [&str; 8] = ["until", "loadavg", "idle", "time", "entered", "clock", "cpubusy", "lastheard"];
 
 impl Pool {
     /// The attributes to fetch, and what tells one kind of machine from another.
@@ -41,7 +42,7 @@ impl Pool {
         let (attributes, kind) = self.projection();
         let is_named = attributes.split(',').any(|name| name == "machine");
         let constraint = "DynamicSlot =!= true && UpdraftBroker =?= undefined";
-        let ads = self.tools.query("condor_status", &[], constraint, &(attributes + ",Machine,TotalSlotDisk")).await?;
+        let ads = self.tools.query("condor_status", &[], constraint, &(attributes + ",Machine")).await?;
         let entry = |mut ad: Ad| {
             let host = ad.text("Machine").unwrap_or_default();
             if !is_named {
@@ -55,8 +56,7 @@ impl Pool {
     pub async fn slots(&self) -> Result<Slots> {
         let (attributes, kind) = self.projection();
         let broker = quote(&self.identity.broker);
-        let constraint =
-            format!("UpdraftBroker =?= {broker} ? (PartitionableSlot =?= true || ({GUEST})) : ({FREE_ROOM})");
+        let constraint = format!("UpdraftBroker =?= {broker} ? (PartitionableSlot =?= true || ({GUEST})) : ({USABLE})");
         let ads = self.tools.query("condor_status", &[], &constraint, &attributes).await?;
 
         let mut slots = Slots::default();
@@ -81,7 +81,12 @@ impl Pool {
                     );
                 }
                 Some(worker) => guests.push(worker),
-                None => drop(slots.machines.insert(name, MachineSlot { kind: kind(ad), free, partitionable })),
+                None => {
+                    let free = if ad.text("State").as_deref() == Some("Unclaimed") { free } else { Resources::NONE };
+                    let group = ad.text("UpdraftResourceGroup").filter(|_| ad.is_true("UpdraftMakesWay"));
+                    let owner = group.map(|group| (group.into(), ad.resources("TotalSlot")));
+                    slots.machines.insert(name, MachineSlot { kind: kind(ad), free, partitionable, owner });
+                }
             }
         }
         for worker in guests {
@@ -98,7 +103,7 @@ impl Pool {
     /// A worker's usable size, and the ad that stands for new workers like it.
     pub async fn learn(&self, worker: &WorkerName) -> Result<(Resources, AdText)> {
         let ad =
-            self.slot(&slot_name(worker)).await?.with_context(|| format!("the collector has no ad of {worker}"))?;
+            self.slot(&Worker::slot(worker)).await?.with_context(|| format!("the collector has no ad of {worker}"))?;
         let mut template = ad.clone();
         // Those about its running jobs name their owners, and are of no use in a match.
         ad.entries().filter(|(name, _)| name.starts_with("child")).for_each(|(name, _)| template.remove(name));
@@ -127,11 +132,6 @@ impl Pool {
         }
         Ok(())
     }
-}
-
-/// Tools take a name with an `@` as it is, and would look a bare one up in the DNS.
-pub fn slot_name(worker: &WorkerName) -> String {
-    format!("slot1@{}", Worker::machine(worker))
 }
 
 fn kind(ad: &Ad, sets_names_apart: bool, jobs_file_systems: &BTreeSet<String>) -> KindId {

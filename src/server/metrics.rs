@@ -35,28 +35,40 @@ pub fn render(status: &Status, counters: &Registry) -> Result<String> {
         workers.with_label_values(&[&*worker.offer.site, worker.phase.label()]).inc();
     }
 
-    let groups = status.groups.iter().map(|group| (&*group.name, group.usage, group.limit));
-    let sites = status.sites.iter().map(|site| (&*site.name, site.usage, site.capacity));
-    for (owner, accounts) in [("group", groups.collect::<Vec<_>>()), ("site", sites.collect())] {
-        let usage = gauge(
-            &format!("{owner}_usage"),
-            "What its workers are charged, at their flavors' sizes.",
-            &[owner, "resource"],
-        )?;
-        let limit =
-            gauge(&format!("{owner}_limit"), "The most that its workers may be charged.", &[owner, "resource"])?;
-        for (name, used, bounds) in accounts {
-            let resources = [
-                ("workers", used.workers, bounds.workers, 1.0),
-                ("cpus", used.cpus, bounds.cpus, 1.0),
-                ("gpus", used.gpus, bounds.gpus, 1.0),
-                ("memory_bytes", used.memory, bounds.memory, f64::from(1 << 20)),
-            ];
-            for (resource, used, bound, unit) in resources {
-                usage.with_label_values(&[name, resource]).set(used as f64 * unit);
-                bound.into_iter().for_each(|bound| limit.with_label_values(&[name, resource]).set(bound as f64 * unit));
+    let amounts = |owner: &str, name: &str, help: &str, values: Vec<(&str, Bounds)>| -> Result<()> {
+        let gauge = gauge(&format!("{owner}_{name}"), help, &[owner, "resource"])?;
+        for (label, Bounds { cpus, memory, gpus, workers }) in values {
+            let bytes = memory.map(|size| size.saturating_mul(1 << 20));
+            for (resource, amount) in [("workers", workers), ("cpus", cpus), ("gpus", gpus), ("memory_bytes", bytes)] {
+                amount.into_iter().for_each(|amount| gauge.with_label_values(&[label, resource]).set(amount as f64));
             }
         }
+        Ok(())
+    };
+    let of_groups = |name, help, value: fn(&GroupStatus) -> Bounds| {
+        amounts("group", name, help, status.groups.iter().map(|group| (&*group.name, value(group))).collect())
+    };
+    let of_sites = |name, help, value: fn(&SiteStatus) -> Bounds| {
+        amounts("site", name, help, status.sites.iter().map(|site| (&*site.name, value(site))).collect())
+    };
+    let (usage, limit) =
+        ("What its workers are charged, at their flavors' sizes.", "The most that its workers may be charged.");
+    of_groups("usage", usage, |group| group.usage.into())?;
+    of_groups("limit", limit, |group| group.limit)?;
+    of_groups("guarantee", "Its guarantee, as far as the capacity covers it.", |group| group.guarantee.into())?;
+    of_groups("entitlement", "What its demand and its claim give it.", |group| group.entitlement.into())?;
+    of_groups("borrowed", "Its usage beyond its guarantee.", |group| group.borrowed.into())?;
+    of_sites("usage", usage, |site| site.usage.into())?;
+    of_sites("limit", limit, |site| site.capacity)?;
+
+    let evicted = gauge("evicted_jobs", "Evicted jobs that have not run again yet, by state.", &["group", "state"])?;
+    for (group, state) in
+        status.groups.iter().flat_map(|group| ["leaving", "waiting"].map(|state| (&*group.name, state)))
+    {
+        evicted.with_label_values(&[group, state]).set(0.0);
+    }
+    for eviction in status.evictions.iter().filter(|eviction| eviction.state.is_open()) {
+        evicted.with_label_values(&[&*eviction.group, &label(&eviction.state)]).inc();
     }
 
     let fresh = gauge("source_fresh", "1 if the source's last reading was good.", &["source"])?;

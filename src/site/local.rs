@@ -62,7 +62,13 @@ impl Local {
                 None if directory.join("pid").exists() => ServerState::Off,
                 None => ServerState::Building,
             };
-            servers.push(Server { id: mark.name.to_string().into(), state, fault: None, mark: Some(mark) });
+            servers.push(Server {
+                id: mark.name.to_string().into(),
+                state,
+                fault: None,
+                is_homeless: false,
+                mark: Some(mark),
+            });
         }
         Ok(servers)
     }

@@ -1,5 +1,5 @@
 //! What must outlast the process: each worker from its intent on, what was learnt from workers,
-//! and why workers failed. Demand and readings are not stored, as they can be read again.
+//! why workers failed, and evictions. Demand and readings are not stored, as they can be read again.
 
 use std::{fs::File, path::Path};
 
@@ -10,7 +10,8 @@ use sqlx::{AnyPool, any::AnyPoolOptions, query, query_as, query_scalar};
 
 use crate::model::*;
 
-const KEEP_FAILURES_MS: i64 = 90 * 86_400_000;
+/// Failures, and evictions that have ended.
+const KEEP_MS: i64 = 90 * 86_400_000;
 
 pub struct Store(AnyPool);
 
@@ -51,7 +52,7 @@ impl Store {
     }
 
     /// Under another name the broker would not know its workers' ads, nor find their servers.
-    pub async fn load(&self, broker: &BrokerName) -> Result<Stored> {
+    pub async fn load(&self, broker: &BrokerName, now: Timestamp) -> Result<Stored> {
         let workers = query_scalar("SELECT record FROM workers ORDER BY name").fetch_all(&self.0).await?;
         let earlier: Option<String> = query_scalar("SELECT name FROM broker").fetch_optional(&self.0).await?;
         if let Some(earlier) = earlier.as_ref().filter(|earlier| **earlier != **broker && !workers.is_empty()) {
@@ -66,7 +67,17 @@ impl Store {
             query_scalar("SELECT record FROM failures ORDER BY failed_at DESC LIMIT $1").bind(Failure::RECENT as i64);
         let mut failures = parse_all(latest.fetch_all(&self.0).await?)?;
         failures.reverse();
-        Ok(Stored { workers: parse_all(workers)?, templates: self.templates().await?, failures })
+        let evictions =
+            query_scalar("SELECT record FROM evictions WHERE is_open = 1 OR evicted_at > $1 ORDER BY evicted_at")
+                .bind(now.0 - Eviction::MEMORY.as_millis() as i64);
+        let past_usage = query_scalar("SELECT record FROM singletons WHERE name = 'past_usage'");
+        Ok(Stored {
+            workers: parse_all(workers)?,
+            templates: self.templates().await?,
+            failures,
+            evictions: parse_all(evictions.fetch_all(&self.0).await?)?,
+            past_usage: parse_all(past_usage.fetch_all(&self.0).await?)?.pop().unwrap_or_default(),
+        })
     }
 
     pub async fn templates(&self) -> Result<Templates> {
@@ -97,8 +108,24 @@ impl Store {
                 .bind(&*key.site)
                 .bind(&*key.flavor)
                 .bind(json(template)?),
+                Write::Eviction(eviction) => {
+                    let prune = query("DELETE FROM evictions WHERE evicted_at < $1 AND is_open = 0").bind(eviction.at.0 - KEEP_MS);
+                    prune.execute(&mut *transaction).await?;
+                    query(
+                        "INSERT INTO evictions VALUES ($1, $2, $3, $4, $5) \
+                         ON CONFLICT (schedd, job, evicted_at) DO UPDATE SET is_open = $4, record = $5",
+                    )
+                    .bind(&*eviction.job.schedd)
+                    .bind(&eviction.job.id)
+                    .bind(eviction.at.0)
+                    .bind(i64::from(eviction.state.is_open()))
+                    .bind(json(eviction)?)
+                }
+                Write::PastUsage(usage) => {
+                    query("INSERT INTO singletons VALUES ('past_usage', $1) ON CONFLICT (name) DO UPDATE SET record = $1").bind(json(usage)?)
+                }
                 Write::Failure(failure) => {
-                    let prune = query("DELETE FROM failures WHERE failed_at < $1").bind(failure.at.0 - KEEP_FAILURES_MS);
+                    let prune = query("DELETE FROM failures WHERE failed_at < $1").bind(failure.at.0 - KEEP_MS);
                     prune.execute(&mut *transaction).await?;
                     query("INSERT INTO failures VALUES ($1, $2, $3) ON CONFLICT (worker) DO NOTHING")
                         .bind(&*failure.worker)

@@ -76,11 +76,7 @@ fn limits_inside_htcondor_cap_the_boots_and_count_running_jobs() {
 
 #[test]
 fn factories_and_every_schedd_count_and_one_that_is_down_stops_no_other() {
-    let second = "SCHEDD2 = $(SCHEDD)\nSCHEDD2_ARGS = -f -local-name SCHEDD2\nSCHEDD2.SCHEDD_NAME = second@\n\
-                  SCHEDD2.SCHEDD_LOG = $(LOG)/SchedLog2\nSCHEDD2.SPOOL = $(LOCAL_DIR)/execute\n\
-                  SCHEDD2.SCHEDD_ADDRESS_FILE = $(LOG)/.second\nSCHEDD2.SCHEDD_DAEMON_AD_FILE = $(LOG)/.second_ad\n\
-                  DAEMON_LIST = $(DAEMON_LIST) SCHEDD2\nDC_DAEMON_LIST = + SCHEDD2\n";
-    let mut world = World::new(&format!("{}{GROUPS}", local_site(SMALL, 100)), second);
+    let mut world = World::new(&format!("{}{GROUPS}", local_site(SMALL, 100)), SECOND_SCHEDD);
     wait_until("the second schedd", || world.condor("condor_status", &["-schedd", "-af", "Name"]).contains("second@"));
     world.submit(ALICE, "max_idle = 2\nqueue 20");
     world.submit(ALICE, "max_materialize = 4\nqueue 500");

@@ -46,7 +46,7 @@ fn a_joining_worker_starts_a_negotiation_cycle() {
     world.submit(ALICE, "queue");
     let log = world.path("cm/log/NegotiatorLog");
     wait_until("the submit's own cycle", || {
-        fs::read_to_string(&log).is_ok_and(|log| log.contains("Negotiating with juno."))
+        fs::read_to_string(&log).is_ok_and(|log| log.contains("Negotiating with updraft-alice"))
     });
     world.serve();
     world.completed(1);

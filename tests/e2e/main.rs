@@ -11,4 +11,5 @@ mod hook_users;
 mod joining;
 mod main_job;
 mod openstack;
+mod preempting;
 mod retiring;

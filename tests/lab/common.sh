@@ -46,3 +46,12 @@ start_cloud() { # exports OS_CLIENT_CONFIG_FILE, OS_CLOUD and LAB_CLOUD_DIR
 cloud() { LAB_DIR=$LAB_CLOUD_DIR "$lab/openstack.sh" "$@" {cloud_lock}>&-; }
 
 stop_cloud() { [[ -z ${cloud_lock:-} || -z ${LAB_CLOUD_DIR:-} ]] || cloud down; }
+
+# Local workers outlive their broker, as VMs do. Its database is in LAB_DIR.
+stop_local_workers() {
+    local file pid
+    for file in "$LAB_DIR"/workers/*/*/pid; do
+        { [[ -f $file ]] && pid=$(<"$file") && kill -QUIT "$pid" 2>/dev/null; } || continue
+        while grep -qs "$LAB_DIR" "/proc/$pid/environ"; do sleep 0.2; done
+    done
+}

@@ -1,6 +1,8 @@
 //! The core under faults that the real lab is too slow or too orderly for. The stage itself fails
 //! any test in which a worker is deleted under a job, or created before its intent is stored.
 
+mod jobs;
+mod preempting;
 mod stage;
 
 use self::stage::Stage;

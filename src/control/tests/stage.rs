@@ -1,8 +1,9 @@
 //! A stand-in pool and cloud that answer the core's actions in virtual time. Jobs are all alike,
-//! and each fills a worker.
+//! and each fills a worker. They are juno's, or those of a rival that may take its room.
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
+use super::jobs::Jobs;
 use crate::{
     control::*,
     model::*,
@@ -16,6 +17,8 @@ const BOOT_TIME: Duration = seconds(20);
 pub struct Vm {
     pub mark: Mark,
     pub is_busy: bool,
+    /// Its job, or its last one, and when that started.
+    pub job: (u64, Timestamp),
     pub is_fenced: bool,
     pub is_advertised: bool,
     pub state: ServerState,
@@ -28,6 +31,7 @@ pub struct Faults {
     pub schedd_down: bool,
     pub collector_empty: bool,
     pub cell_down: bool,
+    pub is_full: bool,
     pub hook_missing: bool,
     pub directory: Option<UnixGroups>,
     pub create_error: Option<SiteErrorKind>,
@@ -42,6 +46,9 @@ pub struct Stage {
     pending: Vec<Action>,
     pub now: Timestamp,
     pub idle: u64,
+    pub rivals: u64,
+    pub jobs: Jobs,
+    evictions: BTreeMap<(Timestamp, JobId), Eviction>,
     pub vms: BTreeMap<WorkerName, Vm>,
     pub faults: Faults,
     pub calls: Vec<Call>,
@@ -52,26 +59,30 @@ fn members() -> UnixGroups {
     [("juno".into(), ["alice", "bob", "carol"].map(Into::into).into())].into()
 }
 
-fn start(policy: &Arc<Policy>, workers: Vec<Worker>, now: Timestamp) -> Broker {
+fn start(policy: &Arc<Policy>, stored: Stored, now: Timestamp) -> Broker {
     let identity = Identity::new(None, "cm".into(), "lab".into());
-    Broker::new(policy.clone(), identity, Mode::Live, Stored { workers, ..Stored::default() }, now.0 as u64, now)
-        .unwrap()
+    Broker::new(policy.clone(), identity, Mode::Live, stored, now.0 as u64, now).unwrap()
 }
 
 impl Stage {
+    /// The keys are juno's, and may go on with other tables. Any before a `|` are the site's.
     pub fn new(group_keys: &str) -> Self {
+        let (site_keys, group_keys) = group_keys.split_once('|').unwrap_or(("", group_keys));
         let text = format!(
-            "[site.main]\nkind = 'openstack'\nimage = 'i'\nflavors = ['c1']\n[group.juno]\nmembers = ['@juno']\n{group_keys}"
+            "[site.main]\n{site_keys}\nkind = 'openstack'\nimage = 'i'\nflavors = ['c1']\n[group.juno]\nmembers = ['@juno']\n{group_keys}"
         );
         let (policy, now) = (Arc::new(Policy::parse(&text, Path::new("/f")).unwrap()), Timestamp(1 << 40));
         let (stored, vms) = Default::default();
         Self {
-            broker: start(&policy, vec![], now),
+            broker: start(&policy, Stored::default(), now),
             policy,
             stored,
             pending: vec![],
             now,
             idle: 0,
+            rivals: 0,
+            jobs: Jobs::default(),
+            evictions: BTreeMap::new(),
             vms,
             faults: Faults::default(),
             calls: vec![],
@@ -92,7 +103,9 @@ impl Stage {
     /// Calls under way are carried out, and their replies are lost.
     pub fn crash(&mut self) {
         std::mem::take(&mut self.pending).into_iter().for_each(|action| _ = self.answer(action));
-        self.broker = start(&self.policy, self.stored.values().cloned().collect(), self.now);
+        let (workers, evictions) =
+            (self.stored.values().cloned().collect(), self.evictions.values().cloned().collect());
+        self.broker = start(&self.policy, Stored { workers, evictions, ..Stored::default() }, self.now);
     }
 
     pub fn status(&self) -> Status {
@@ -115,8 +128,13 @@ impl Stage {
                     vm.state = if self.faults.boots_fail { ServerState::Failed } else { ServerState::Running };
                     vm.is_advertised = !self.faults.boots_fail;
                 }
-                if vm.is_advertised && !vm.is_busy && !vm.is_fenced && self.idle > 0 {
-                    (vm.is_busy, self.idle) = (true, self.idle - 1);
+                let is_rivals = &*vm.mark.offer.group == "rival";
+                let idle = if is_rivals { &mut self.rivals } else { &mut self.idle };
+                if vm.is_advertised && !vm.is_busy && !vm.is_fenced && *idle > 0 {
+                    (vm.is_busy, vm.job, *idle) = (true, (self.jobs.start(is_rivals, self.now), self.now), *idle - 1);
+                }
+                if vm.is_busy && self.jobs.gets_off(vm.job.0, self.now) {
+                    vm.is_busy = false;
                 }
             }
             self.step(Event::Tick);
@@ -135,7 +153,8 @@ impl Stage {
             match write {
                 Write::Worker(worker) => _ = self.stored.insert(worker.name.clone(), worker),
                 Write::Forget(name) => _ = self.stored.remove(&name),
-                Write::Template(..) | Write::Failure(_) => {}
+                Write::Eviction(record) => _ = self.evictions.insert((record.at, record.job.clone()), record),
+                Write::Template(..) | Write::Failure(_) | Write::PastUsage(_) => {}
             }
         }
         self.pending.extend(effects.actions);
@@ -156,7 +175,10 @@ impl Stage {
             Action::ReadQueue(name) => Event::Queue(name, schedd.map(|()| self.queue())),
             Action::ReadSlots => Event::Slots(Ok(self.slots())),
             Action::Evaluate(questions) => {
-                let answer = |question: Question| Answer { kind: question.kind, matches: [(ClassId(1), true)].into() };
+                let answer = |question: Question| Answer {
+                    kind: question.kind,
+                    matches: [(ClassId(1), true), (ClassId(2), true)].into(),
+                };
                 Event::Answers(Ok(questions.into_iter().map(answer).collect()))
             }
             Action::Learn(name) => Event::Learnt(name, Ok((SIZE, "ad".into()))),
@@ -171,28 +193,47 @@ impl Stage {
             }
             Action::ReadSite { site, known, with_quota } => Event::Site(site, self.site(known, with_quota)),
             Action::Call(name, call) => Event::Called(name.clone(), self.call(&name, call)),
+            Action::ReadOccupants => {
+                Event::Occupants(Ok(self.vms.values().filter_map(|vm| Jobs::occupant(vm, self.now)).collect()))
+            }
+            Action::ReadJobs(name, query) => {
+                Event::Jobs(name, schedd.map(|()| self.jobs.read(&query, &self.vms, self.now)))
+            }
+            Action::CallSchedd(name, call) => {
+                if let JobCall::Evict(_, records) = &call {
+                    assert!(records.iter().all(|record| self.evictions.contains_key(&(record.at, record.job.clone()))));
+                }
+                Event::ScheddCalled(name, schedd.map(|()| self.idle += self.jobs.call(&call, &self.vms, self.now)))
+            }
+            Action::Kill(slot) => {
+                self.jobs.kill(self.vms[&Worker::name_in(&slot).unwrap()].job.0);
+                Event::Killed(slot, Ok(()))
+            }
+            Action::Close(slot, _) => Event::Closed(slot, Ok(())),
             Action::Reschedule => Event::Rescheduled(Ok(())),
             Action::RemoveAds(_) => Event::AdsRemoved(Ok(())),
         }
     }
 
     fn queue(&self) -> Queue {
-        let class = JobClass {
-            id: ClassId(1),
+        let class = |(id, owner, group, idle): (u64, &str, &str, u64)| JobClass {
+            id: ClassId(id),
             submitter: Submitter {
-                owner: "alice".into(),
-                stamp: Some(Stamp { group: "juno".into(), allowed: "juno".into() }),
+                owner: owner.into(),
+                stamp: Some(Stamp { group: group.into(), allowed: group.into() }),
                 ..Submitter::default()
             },
-            idle: self.idle,
+            idle,
             unmaterialized: 0,
             first_job: "1.0".into(),
+            priority: 0,
             shape: Some(Resources { cpus: 1, memory: 100, ..Resources::default() }),
             foreign_universe: None,
             draws: Draws::default(),
             ad: "".into(),
         };
-        Queue { classes: Vec::from_iter((self.idle > 0).then_some(class)), ..Queue::default() }
+        let classes = [(1, "alice", "juno", self.idle), (2, "rita", "rival", self.rivals)].map(class);
+        Queue { classes: classes.into_iter().filter(|class| class.idle > 0).collect(), ..Queue::default() }
     }
 
     fn slots(&self) -> Slots {
@@ -216,6 +257,7 @@ impl Stage {
             id: name.to_string().into(),
             state: vm.state.clone(),
             fault: None,
+            is_homeless: self.faults.is_full && vm.state == ServerState::Failed,
             mark: Some(vm.mark.clone()),
         };
         Ok(SiteReading {
@@ -242,6 +284,7 @@ impl Stage {
                 let vm = Vm {
                     mark: Mark::of(&launch.worker),
                     is_busy: false,
+                    job: (0, self.now),
                     is_fenced: false,
                     is_advertised: false,
                     state: ServerState::Building,

@@ -147,8 +147,11 @@ pub fn render(policy: &Policy, unix: &UnixGroups, out: &Path, home: &Path) -> Re
     for role in Role::ALL {
         files.extend(role.files(policy, unix, &std::path::absolute(home)?)?);
     }
-    files.extend(policy.resource_groups().map(|(name, _)| {
-        (format!("worker-{name}.conf"), HEADER.to_owned() + &machine::for_group(policy.hook.stage, name))
+    files.extend(policy.resource_groups().map(|(name, group)| {
+        (
+            format!("worker-{name}.conf"),
+            HEADER.to_owned() + &machine::for_group(policy.hook.stage, name, &group.guests_make_way.to_string()),
+        )
     }));
     let write = |(name, text): (String, String)| {
         let path = std::path::absolute(out.join(name))?;

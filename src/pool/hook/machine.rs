@@ -23,14 +23,29 @@ fn permission(group: &str) -> String {
     format!("TARGET.UpdraftAllowed =?= undefined ? undefined : stringListMember(\"{group}\", TARGET.UpdraftAllowed)")
 }
 
-pub fn for_group(stage: Stage, group: &str) -> String {
+/// The broker sets the time, and the machine opens again by itself. A job's first group is its home.
+fn way_for_owner(group: &str) -> String {
+    format!(
+        "UpdraftMakesWay = true\nSTARTD_ATTRS = $(STARTD_ATTRS) UpdraftMakesWay\n\
+         STARTD_JOB_ATTRS = $(STARTD_JOB_ATTRS) UpdraftAllowed\n\
+         UPDRAFT_PERMITS = ($(UPDRAFT_PERMITS)) && (TARGET.UpdraftAllowed =?= undefined ? undefined : \\\n  \
+         split(TARGET.UpdraftAllowed, \",\")[0] == \"{group}\" || time() >= (MY.UpdraftOwnerOnlyUntil ?: 0))\n"
+    )
+}
+
+/// `guests_make_way` is a condition, as HTCondor's configuration has them.
+pub fn for_group(stage: Stage, group: &str, guests_make_way: &str) -> String {
     let start = (stage == Stage::Enforce).then(|| {
         // A slot, or a type of slot, may have a START of its own.
         let own = (1..=MOST_SLOT_STARTS).flat_map(|n| [format!("SLOT_TYPE_{n}_START"), format!("SLOT{n}_START")]);
         let own: String = own
             .map(|knob| format!("if defined {knob}\n  {knob} = ($({knob})) && ($(UPDRAFT_PERMITS))\nendif\n"))
             .collect();
-        format!("UPDRAFT_PERMITS = {}\nSTART = ($(START)) && ($(UPDRAFT_PERMITS))\n{own}", permission(group))
+        format!(
+            "UPDRAFT_PERMITS = {}\nif {guests_make_way}\n{}endif\nSTART = ($(START)) && ($(UPDRAFT_PERMITS))\n{own}",
+            permission(group),
+            way_for_owner(group)
+        )
     });
     format!(
         "UpdraftResourceGroup = \"{group}\"\nSTARTD_ATTRS = $(STARTD_ATTRS) UpdraftResourceGroup\n{}",
@@ -38,23 +53,26 @@ pub fn for_group(stage: Stage, group: &str) -> String {
     )
 }
 
-/// One file for every machine, which finds its group by its name when HTCondor reads it. Only
-/// the ClassAd library's own functions exist by then, and `split` is not one.
+/// One file for every machine, which finds its group by its name when HTCondor reads it. Only the
+/// ClassAd library's own functions exist by then, and `split` is not one.
 pub fn by_host_name(policy: &Policy) -> String {
     let is_named = |patterns: &[HostPattern]| {
         let tests =
             HostPattern::regexes(patterns).map(|regex| format!("regexp(\"{regex}\", \"$(FULL_HOSTNAME)\", \"i\")"));
         format!("member(true, {{{}}})", tests.collect::<Vec<_>>().join(", \\\n    "))
     };
-    let owners = policy.groups_in_order().into_iter().filter(|(_, group)| !group.machines.is_empty());
+    let owners = || policy.groups_in_order().into_iter().filter(|(_, group)| !group.machines.is_empty());
+    let making_way: Vec<_> = owners().filter(|(_, group)| group.guests_make_way).map(|(name, _)| quote(name)).collect();
     let owners: String =
-        owners.map(|(name, group)| format!("  {} ? \"{name} \" : \"\", \\\n", is_named(&group.machines))).collect();
+        owners().map(|(name, group)| format!("  {} ? \"{name} \" : \"\", \\\n", is_named(&group.machines))).collect();
     format!(
         "UPDRAFT_OWNER = replace(\" .*\", strcat( \\\n{owners}  \"-\"), \"\")\n\
          UPDRAFT_IS_COVERED = \"$STRING(UPDRAFT_OWNER)\" != \"-\" && {}\n\
+         UPDRAFT_MAKES_WAY = member(\"$STRING(UPDRAFT_OWNER)\", {{{}}})\n\
          if $INT(UPDRAFT_IS_COVERED)\n{}endif\n",
         policy.hook.machines.as_deref().map_or("true".into(), is_named),
-        for_group(policy.hook.stage, "$STRING(UPDRAFT_OWNER)")
+        making_way.join(", "),
+        for_group(policy.hook.stage, "$STRING(UPDRAFT_OWNER)", "$INT(UPDRAFT_MAKES_WAY)")
     )
 }
 

@@ -62,7 +62,14 @@ pub fn server(json: &Value, tag: &str) -> Option<Server> {
     // Nova's own filter ignores case, and an old one ignores the filter.
     let is_ours = json["tags"].as_array().is_some_and(|tags| tags.iter().any(|own| own == tag));
     let fault = json["fault"]["message"].as_str().map(redact);
-    Some(Server { id: json["id"].as_str()?.into(), state, fault, mark: mark(&json["metadata"]).filter(|_| is_ours) })
+    let is_homeless = fault.as_ref().is_some_and(|fault| fault.starts_with("No valid host"));
+    Some(Server {
+        id: json["id"].as_str()?.into(),
+        state,
+        fault,
+        is_homeless,
+        mark: mark(&json["metadata"]).filter(|_| is_ours),
+    })
 }
 
 fn mark(metadata: &Value) -> Option<Mark> {

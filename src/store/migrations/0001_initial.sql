@@ -26,3 +26,20 @@ CREATE TABLE failures (
 );
 
 CREATE INDEX failures_by_time ON failures (failed_at);
+
+CREATE TABLE evictions (
+    schedd TEXT NOT NULL,
+    job TEXT NOT NULL,
+    evicted_at BIGINT NOT NULL,
+    is_open BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (schedd, job, evicted_at)
+);
+
+CREATE INDEX evictions_by_time ON evictions (evicted_at);
+
+-- Small records of which there is one each, such as the groups' past usage.
+CREATE TABLE singletons (
+    name TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);

@@ -90,6 +90,11 @@ pub fn local_site(flavors: &str, limit_cpus: u64) -> String {
 
 pub const SMALL: &str = "{ name = 'small', cpus = 2, memory = '4G' }";
 
+pub const SECOND_SCHEDD: &str = "SCHEDD2 = $(SCHEDD)\nSCHEDD2_ARGS = -f -local-name SCHEDD2\nSCHEDD2.SCHEDD_NAME = second@\n\
+                  SCHEDD2.SCHEDD_LOG = $(LOG)/SchedLog2\nSCHEDD2.SPOOL = $(LOCAL_DIR)/execute\n\
+                  SCHEDD2.SCHEDD_ADDRESS_FILE = $(LOG)/.second\nSCHEDD2.SCHEDD_DAEMON_AD_FILE = $(LOG)/.second_ad\n\
+                  DAEMON_LIST = $(DAEMON_LIST) SCHEDD2\nDC_DAEMON_LIST = + SCHEDD2\n";
+
 pub struct World {
     directory: tempfile::TempDir,
     pool_port: u16,
@@ -195,8 +200,9 @@ impl World {
         let log = fs::File::options().create(true).append(true).open(self.path("updraft.log")).unwrap();
         let broker = self.broker.insert(serve.stderr(log).spawn().unwrap());
         wait_until("the broker to listen", || {
-            assert_eq!(broker.try_wait().unwrap(), None, "the broker stopped");
-            std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+            let ended = broker.try_wait().unwrap();
+            assert_eq!(ended.and_then(|status| status.code()), None, "the broker stopped");
+            ended.is_some() || std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok()
         });
     }
 
@@ -206,6 +212,10 @@ impl World {
             broker.kill().unwrap();
             broker.wait().unwrap();
         }
+    }
+
+    pub fn has_died(&mut self) -> bool {
+        self.broker.as_mut().is_none_or(|broker| broker.try_wait().unwrap().is_some())
     }
 
     pub fn log(&self) -> String {
@@ -251,8 +261,13 @@ impl World {
     /// Submits jobs that run until `open_gate`, or for as long as their worker does.
     #[track_caller]
     pub fn submit_gated(&self, user: &str, lines: &str) {
-        let script = format!("until [ -e {} ]; do sleep 0.5; done", self.path("gate").display());
-        self.submit(user, &format!("executable = /bin/sh\narguments = \"-c '{script}'\"\n{lines}"));
+        self.submit(user, &format!("{}\n{lines}", self.gated("")));
+    }
+
+    /// Submit lines for a job that runs `first`, and then waits for the gate.
+    pub fn gated(&self, first: &str) -> String {
+        let script = format!("{first}until [ -e {} ]; do sleep 0.5; done", self.path("gate").display());
+        format!("executable = /bin/sh\narguments = \"-c '{script}'\"")
     }
 
     pub fn open_gate(&self) {
@@ -267,28 +282,32 @@ impl World {
         hosts.lines().filter(|host| events.contains(&format!("SlotName: {host}"))).map(host_name).collect()
     }
 
+    /// Waits for this many completions, and returns these attributes of each, by id.
+    #[track_caller]
+    pub fn history(&self, count: usize, attributes: &str) -> Vec<String> {
+        let arguments: Vec<_> =
+            ["-constraint", "JobStatus == 4", "-af:j"].into_iter().chain(attributes.split(' ')).collect();
+        let mut rows: Vec<_> = wait_for(&format!("{count} completed jobs"), || {
+            let ended = fs::read_to_string(self.path("cm/spool/history")).unwrap_or_default();
+            let rows = (ended.matches("\nJobStatus = 4\n").count() >= count)
+                .then(|| self.condor("condor_history", &arguments))?;
+            Some(rows.lines().map(str::to_owned).collect::<Vec<_>>()).filter(|rows| rows.len() >= count)
+        });
+        rows.sort();
+        assert_eq!(rows.len(), count);
+        rows
+    }
+
     /// Waits for this many completions, checks that no job started twice, and returns each job's
     /// group and worker.
     #[track_caller]
     pub fn completed(&self, count: usize) -> Vec<(String, String)> {
-        let history = wait_for(&format!("{count} completed jobs"), || {
-            let ended = fs::read_to_string(self.path("cm/spool/history"))
-                .unwrap_or_default()
-                .matches("\nJobStatus = 4\n")
-                .count();
-            let arguments =
-                ["-constraint", "JobStatus == 4", "-af", "UpdraftGroup", "LastRemoteHost", "NumJobStarts", "ExitCode"];
-            (ended >= count)
-                .then(|| self.condor("condor_history", &arguments))
-                .filter(|rows| rows.lines().count() >= count)
-        });
-        assert_eq!(history.lines().count(), count);
-        let job = |row: &str| {
+        let job = |row: &String| {
             let words: Vec<_> = row.split(' ').collect();
-            assert_eq!(words[2..], ["1", "0"], "a job started more than once, or failed: {row}");
-            (words[0].to_owned(), host_name(words[1]))
+            assert_eq!(words[3..], ["1", "0"], "a job started more than once, or failed: {row}");
+            (words[1].to_owned(), host_name(words[2]))
         };
-        history.lines().map(job).collect()
+        self.history(count, "UpdraftGroup LastRemoteHost NumJobStarts ExitCode").iter().map(job).collect()
     }
 
     /// Waits until the broker has no worker and the collector no ad of one.

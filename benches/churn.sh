@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# Short jobs under constant eviction, on a real pool with a local site: churn.sh UPDRAFT [SUITE]
+# It fails if a job is lost. It needs root, for two users.
+#
+#   JOBS   how many jobs of 1 to 6 s the low priority submits (default 1500)
+set -euo pipefail
+umask 022
+# shellcheck source=tests/lab/common.sh
+source "$(dirname "$0")/../tests/lab/common.sh"
+
+updraft=$(realpath "$1")
+jobs=${JOBS:-1500}
+unpack_condor "${2:-sid}"
+LAB_DIR=$(mktemp -d /tmp/updraft-bench.XXXXXX)
+chmod 755 "$LAB_DIR"
+CONDOR_PORT=$(free_port 2)
+export LAB_DIR CONDOR_PORT UPDRAFT_CONFIG=$LAB_DIR/updraft.toml
+trap 'kill "${broker:-}" 2>/dev/null || true; stop_local_workers; "$lab/condor.sh" down; rm -rf "$LAB_DIR"' EXIT
+eval "$("$lab/condor.sh" env)"
+cat >"$UPDRAFT_CONFIG" <<EOT
+listen = "127.0.0.1:$((CONDOR_PORT + 1))"
+[sharing]
+eviction_budget = 100000
+[site.here]
+kind = "local"
+flavors = [{ name = "f", cpus = 12, memory = "8GiB" }]
+limit = { cpus = 24 }
+[defaults]
+min_runtime = "0s"
+max_evictions = 1000
+idle_grace = "0s"
+[group.low]
+members = ["bin"]
+[group.high]
+members = ["sys"]
+priority = 1
+EOT
+"$lab/condor.sh" up
+"$updraft" hook install --yes >/dev/null
+"$updraft" serve 2>"$LAB_DIR/updraft.log" &
+broker=$!
+
+submit() { (cd / && runuser -u "$1" -- condor_submit -terse - >/dev/null); }
+common='transfer_executable = false
+should_transfer_files = yes
+request_memory = 100
+request_disk = 1M'
+install -m 666 /dev/null "$LAB_DIR/ends"
+submit bin <<EOT
+$common
+initialdir = /tmp
+executable = /bin/sh
+arguments = "-c 'sleep \$RANDOM_INTEGER(1,5).\$RANDOM_INTEGER(0,9); echo \$(Process) >>$LAB_DIR/ends'"
+queue $jobs
+EOT
+count() { condor_q -allusers -constraint "$1" -af ProcId | wc -l; }
+while (($(count 'Owner == "bin"'))); do
+    kill -0 $broker
+    if (($(count 'Owner == "sys"') == 0 && $(count 'Owner == "bin" && JobStatus == 2') > 12)); then
+        submit sys <<<"$common"$'\nexecutable = /bin/true\nrequest_cpus = 12\nqueue'
+    fi
+    sleep 1
+done
+
+read -r completed holds < <(condor_history -constraint 'Owner == "bin" && JobStatus == 4' -af 'NumHolds ?: 0' |
+    awk '{ holds += $1 } END { print NR, holds }')
+again=$(($(wc -l <"$LAB_DIR/ends") - $(sort -u "$LAB_DIR/ends" | wc -l)))
+condor_version | head -1
+echo "$completed of $jobs jobs completed, $(grep -c 'jobs are evicted' "$LAB_DIR/updraft.log") workers evicted, $holds holds"
+awk -v again=$again -v holds="$holds" 'BEGIN { printf "%d ran to their end again: %.2f%% of holds\n", again, 100 * again / holds }'
+((completed == jobs))
