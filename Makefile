@@ -12,6 +12,7 @@ build:
 bench: build
 	benches/hook.sh $(TARGET_DIR)/release/updraft sid
 	benches/hook.sh $(TARGET_DIR)/release/updraft trixie
+	LONGEST=6 benches/churn.sh $(TARGET_DIR)/release/updraft sid
 	benches/churn.sh $(TARGET_DIR)/release/updraft sid
 
 demo:

@@ -2,14 +2,16 @@
 # Short jobs under constant eviction, on a real pool with a local site: churn.sh UPDRAFT [SUITE]
 # It fails if a job is lost. It needs root, for two users.
 #
-#   JOBS   how many jobs of 1 to 6 s the low priority submits (default 1500)
+#   JOBS      how many jobs the low priority submits (default 600)
+#   LONGEST   every other job takes 1 to 6 s, and the rest from 1 s to this (default 60)
+#   HOLDS     the evictions stop after this many (default 600)
 set -euo pipefail
 umask 022
 # shellcheck source=tests/lab/common.sh
 source "$(dirname "$0")/../tests/lab/common.sh"
 
 updraft=$(realpath "$1")
-jobs=${JOBS:-1500}
+jobs=${JOBS:-600}
 unpack_condor "${2:-sid}"
 LAB_DIR=$(mktemp -d /tmp/updraft-bench.XXXXXX)
 chmod 755 "$LAB_DIR"
@@ -24,7 +26,7 @@ eviction_budget = 100000
 [site.here]
 kind = "local"
 flavors = [{ name = "f", cpus = 12, memory = "8GiB" }]
-limit = { cpus = 24 }
+limit = { cpus = 48 }
 [defaults]
 min_runtime = "0s"
 max_evictions = 1000
@@ -46,18 +48,20 @@ should_transfer_files = yes
 request_memory = 100
 request_disk = 1M'
 install -m 666 /dev/null "$LAB_DIR/ends"
+awk -v jobs="$jobs" -v longest="${LONGEST:-60}" 'BEGIN { srand(1); for (n = 0; n < jobs; n++) print 1 + rand() * (n % 2 ? longest - 1 : 5) }' >"$LAB_DIR/seconds"
 submit bin <<EOT
 $common
 initialdir = /tmp
 executable = /bin/sh
-arguments = "-c 'sleep \$RANDOM_INTEGER(1,5).\$RANDOM_INTEGER(0,9); echo \$(Process) >>$LAB_DIR/ends'"
-queue $jobs
+arguments = "-c 'sleep \$(seconds); echo \$(Process) >>$LAB_DIR/ends'"
+queue seconds from $LAB_DIR/seconds
 EOT
 count() { condor_q -allusers -constraint "$1" -af ProcId | wc -l; }
 while (($(count 'Owner == "bin"'))); do
     kill -0 $broker
-    if (($(count 'Owner == "sys"') == 0 && $(count 'Owner == "bin" && JobStatus == 2') > 12)); then
-        submit sys <<<"$common"$'\nexecutable = /bin/true\nrequest_cpus = 12\nqueue'
+    if (($(count 'Owner == "sys"') == 0 && $(count 'Owner == "bin" && JobStatus == 2') > 36)) &&
+        (($(grep -c ' evicting ' "$LAB_DIR/updraft.log") < ${HOLDS:-600})); then
+        submit sys <<<"$common"$'\nexecutable = /bin/true\nrequest_cpus = 12\nqueue 4'
     fi
     sleep 1
 done
@@ -67,5 +71,5 @@ read -r completed holds < <(condor_history -constraint 'Owner == "bin" && JobSta
 again=$(($(wc -l <"$LAB_DIR/ends") - $(sort -u "$LAB_DIR/ends" | wc -l)))
 condor_version | head -1
 echo "$completed of $jobs jobs completed, $(grep -c 'jobs are evicted' "$LAB_DIR/updraft.log") workers evicted, $holds holds"
-awk -v again=$again -v holds="$holds" 'BEGIN { printf "%d ran to their end again: %.2f%% of holds\n", again, 100 * again / holds }'
+awk -v again=$again -v holds="$holds" 'BEGIN { printf "%d ran to their end again: %.2f%% of holds\n", again, 100 * again / (holds ? holds : 1) }'
 ((completed == jobs))

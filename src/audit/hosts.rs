@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Audit, Finding, counted};
-use crate::model::{Daemons, GroupName, MachineHook};
+use super::{Audit, Finding};
+use crate::model::{Daemons, GroupName, MachineHook, counted};
 
 impl Audit<'_> {
     pub fn schedds(&self, daemons: &Daemons) -> Vec<Finding> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Audit, Finding, counted};
+use super::{Audit, Finding};
 use crate::model::*;
 
 /// The owner, whether it is a gap, its label and its words.

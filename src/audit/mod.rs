@@ -65,8 +65,3 @@ impl<'a> Audit<'a> {
         self.policy.hook.stage == Stage::Enforce
     }
 }
-
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or(u64::MAX);
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::check_boot;
 use crate::{
-    audit::{self, counted},
+    audit,
     daemon::Executor,
     model::*,
     policy::{Coverage, Identity, Policy, Recipe},

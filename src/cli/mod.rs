@@ -2,22 +2,36 @@
 
 mod check;
 mod check_boot;
+mod client;
 mod hook;
+mod operate;
+mod report;
+mod request;
 mod serve;
 mod status;
+mod table;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::policy::Policy;
+use self::client::{Client, NotRunning};
+use crate::{policy::Policy, server::Problem};
+
+const EXAMPLES: &str = "Examples:
+  updraft status
+  updraft why 1234.0
+  updraft request add --group juno --cpus 400 --for 12h --wait
+  updraft pause boots --site main --note 'storage is down'
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 the daemon is not running, 4 not allowed, 5 not found.";
 
 /// Boots VMs for an HTCondor pool's idle jobs, and removes them when the jobs are done.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = EXAMPLES)]
 struct Cli {
     /// The configuration file
     #[arg(
@@ -34,19 +48,85 @@ struct Cli {
     json: bool,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    client: client::Options,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Client(ClientCommand),
     /// Run the broker
     Serve(serve::Options),
-    /// Show the groups, the workers, and why jobs wait
-    Status,
     /// Check the configuration, and optionally the pool and the sites
     Check(check::Options),
     /// The HTCondor configuration under which a job runs only where its group may
     #[command(subcommand)]
     Hook(hook::Command),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  updraft completions bash >/etc/bash_completion.d/updraft")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// These speak to the daemon.
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Show the groups, the workers, and why jobs wait
+    Status,
+    /// Say why a job, a request, a worker or a group is as it is
+    #[command(
+        after_help = "Examples:\n  updraft why 1234.5\n  updraft why submit2.example.org#1234.5\n  updraft why juno"
+    )]
+    Why { subject: String },
+    /// Ask for capacity for a group
+    #[command(subcommand)]
+    Request(request::Command),
+    /// List, drain, keep and delete workers
+    #[command(subcommand)]
+    Worker(operate::WorkerCommand),
+    /// List the sites and their flavors
+    #[command(subcommand)]
+    Site(SiteCommand),
+    /// Show what the broker is about to boot, drain and evict
+    Plan,
+    /// Show what has happened, and who did it
+    Events(report::Events),
+    /// Show core-hours and cost by group, site and period
+    #[command(after_help = "Example:\n  updraft usage --since 2027-01-01 --by month --csv >usage.csv")]
+    Usage(report::UsageOptions),
+    /// The emergency stop. It outlasts a restart, and held jobs are still released
+    #[command(
+        after_help = "Examples:\n  updraft pause\n  updraft pause evictions deletes --group juno --note 'ticket 4711'"
+    )]
+    Pause {
+        #[command(flatten)]
+        target: operate::Target,
+        /// For those who find the pause
+        #[arg(long)]
+        note: Option<String>,
+    },
+    /// Lift pauses; with no arguments, all
+    Resume(operate::Target),
+    /// Apply the edited configuration. A bad one is refused, and the old one stays
+    Reload {
+        /// Only show the entitlements, drains and evictions that it would cause now
+        #[arg(long)]
+        dry_run: bool,
+        /// Also if it removes a group or a site that is in use
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Tokens for the API
+    #[command(subcommand)]
+    Token(operate::TokenCommand),
+    /// Show who the daemon takes you for, and your roles
+    Whoami,
+}
+
+#[derive(Subcommand)]
+enum SiteCommand {
+    /// List the sites and their flavors
+    List,
 }
 
 pub fn main() -> ExitCode {
@@ -59,21 +139,48 @@ pub fn main() -> ExitCode {
             if as_json {
                 print(json!({ "ok": false, "error": format!("{error:#}") }));
             }
-            eprintln!("updraft: {error:#}");
-            ExitCode::FAILURE
+            eprintln!("updraft: {}", table::plain(&format!("{error:#}")));
+            ExitCode::from(match error.downcast_ref::<Problem>().map(|problem| problem.status) {
+                _ if error.is::<NotRunning>() => 3,
+                Some(401 | 403) => 4,
+                Some(404) => 5,
+                _ => 1,
+            })
         }
     }
 }
 
-async fn run(Cli { config, json, command }: Cli) -> Result<ExitCode> {
-    let policy = Policy::load(&config)?;
+async fn run(Cli { config, json, command, client }: Cli) -> Result<ExitCode> {
     match command {
-        Command::Serve(options) => serve::run(policy, options, json).await?,
-        Command::Status => status::run(&policy, json).await?,
-        Command::Check(options) => return check::run(policy, options, json).await,
-        Command::Hook(command) => return hook::run(policy, command, json).await,
+        Command::Client(command) => ask(&Client::new(client, &config, json).await?, command).await?,
+        Command::Serve(options) => serve::run(&config, options, json).await?,
+        Command::Check(options) => return check::run(Policy::load(&config)?, options, json).await,
+        Command::Hook(command) => return hook::run(Policy::load(&config)?, command, json).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "updraft", &mut script);
+            print(String::from_utf8_lossy(&script));
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn ask(client: &Client, command: ClientCommand) -> Result<()> {
+    match command {
+        ClientCommand::Status => client.show(&client.get(&["status"]).await?, status::render),
+        ClientCommand::Why { subject } => report::why(client, &subject).await,
+        ClientCommand::Request(command) => request::run(client, command).await,
+        ClientCommand::Worker(command) => operate::worker(client, command).await,
+        ClientCommand::Site(SiteCommand::List) => report::sites(client).await,
+        ClientCommand::Plan => client.show(&client.get(&["plan"]).await?, |plan| report::outlook(plan, None)),
+        ClientCommand::Events(options) => report::events(client, options).await,
+        ClientCommand::Usage(options) => report::usage(client, options).await,
+        ClientCommand::Pause { target, note } => operate::pause(client, target, Some(note)).await,
+        ClientCommand::Resume(target) => operate::pause(client, target, None).await,
+        ClientCommand::Reload { dry_run, yes } => operate::reload(client, dry_run, yes).await,
+        ClientCommand::Token(command) => operate::token(client, command).await,
+        ClientCommand::Whoami => report::whoami(client).await,
+    }
 }
 
 /// A reader that has gone, as `head` does, is no error.

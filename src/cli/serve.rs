@@ -1,13 +1,20 @@
 //! `updraft serve`.
 
-use std::io::{IsTerminal, stderr};
+use std::{
+    io::{IsTerminal, stderr},
+    path::Path,
+};
 
-use anyhow::{Context, Result};
-use tokio::net::TcpListener;
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::{daemon::Daemon, policy::Policy, server};
+use crate::{
+    daemon::{Daemon, Resolve},
+    policy::Policy,
+    server::Listeners,
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,7 +26,8 @@ pub struct Options {
     log: Level,
 }
 
-pub async fn run(policy: Policy, options: Options, json: bool) -> Result<()> {
+pub async fn run(config: &Path, options: Options, json: bool) -> Result<()> {
+    let policy = Policy::load(config)?;
     // Only our own events: the libraries log requests, with their secrets.
     let logs = tracing_subscriber::registry().with(Targets::new().with_target("updraft", options.log));
     let format = fmt::layer().with_writer(stderr).with_target(false);
@@ -28,11 +36,15 @@ pub async fn run(policy: Policy, options: Options, json: bool) -> Result<()> {
         false => logs.with(format.with_ansi(stderr().is_terminal())).init(),
     }
 
-    let (stop, address) = (super::stop_signal()?, policy.listen);
-    let daemon = Daemon::open(policy, options.dry_run).await?;
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; set `listen`"))?;
-    tracing::info!(address = %listener.local_addr()?, "listening");
-    tokio::spawn(axum::serve(listener, server::router(daemon.view())).into_future());
+    let (stop, mut hangups) = (super::stop_signal()?, signal(SignalKind::hangup())?);
+    let daemon = Daemon::open(policy, std::path::absolute(config)?, options.dry_run).await?;
+    let (view, listeners) = (daemon.view(), Listeners::start(daemon.view()).await?);
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            // A refusal is logged and shown in the status.
+            view.clone().reload(Resolve::Apply, "SIGHUP").await.ok();
+            listeners.renew().await.unwrap_or_else(|error| tracing::error!("{error:#}"));
+        }
+    });
     daemon.run(stop).await
 }

@@ -1,46 +1,14 @@
 //! `updraft status`.
 
-use std::{
-    fmt::Write as _,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-};
+use console::style;
 
-use anyhow::{Context, Result};
-use comfy_table::{Table, presets::NOTHING};
-
-use crate::{model::*, policy::Policy};
+use super::table::{plain, table};
+use crate::model::*;
 
 /// Longer lists are cut; `--json` has them whole.
 const MOST_ROWS: usize = 40;
 
-pub async fn run(policy: &Policy, json: bool) -> Result<()> {
-    let mut address = policy.listen;
-    match address {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        SocketAddr::V6(any) if any.ip().is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(seconds(30)).build()?;
-    let reply = client.get(format!("http://{address}/api/v1/status")).send().await.ok();
-    let reply =
-        reply.with_context(|| format!("the daemon does not answer at {address}; start it with `updraft serve`"))?;
-    let status: Status =
-        reply.json().await.with_context(|| format!("what answers at {address} is not this version of updraft"))?;
-    super::print(if json { serde_json::to_string_pretty(&status)? } else { render(&status) });
-    Ok(())
-}
-
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>, most: usize) -> Option<String> {
-    let rows: Vec<_> = rows.collect();
-    let hidden = rows.len().saturating_sub(most);
-    let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header).add_rows(rows.into_iter().take(most));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    let more = if hidden > 0 { format!("\n... and {hidden} more; --json lists all") } else { String::new() };
-    (!table.is_empty()).then(|| table.trim_fmt() + &more)
-}
-
-fn account(name: &str, usage: Usage, bounds: Bounds) -> [String; 5] {
+pub fn account(name: &str, usage: Usage, bounds: Bounds) -> [String; 5] {
     let cell = |used, bound: Option<u64>, show: fn(u64) -> String| match bound {
         Some(bound) => format!("{} / {}", show(used), show(bound)),
         None => show(used),
@@ -55,7 +23,37 @@ fn account(name: &str, usage: Usage, bounds: Bounds) -> [String; 5] {
     ]
 }
 
-fn render(status: &Status) -> String {
+pub const WORKER_COLUMNS: [&str; 6] = ["WORKER", "SITE", "FLAVOR", "AGE", "JOBS", "STATE"];
+
+pub fn worker_row(WorkerStatus { worker, jobs }: &WorkerStatus, now: Timestamp) -> [String; 6] {
+    let why = worker.phase.departure().map(|cause| format!(": {cause}")).unwrap_or_default();
+    [
+        worker.name.to_string(),
+        worker.offer.site.to_string(),
+        worker.offer.flavor.to_string(),
+        roughly(now - worker.created),
+        jobs.map_or("-".into(), |jobs| jobs.to_string()),
+        format!("{}{why}{}", worker.phase.label(), if worker.is_kept(now) { " (kept)" } else { "" }),
+    ]
+}
+
+pub fn boots_table(verb: &str, boots: &[Boots]) -> Option<String> {
+    let row = |Boots { offer, count }: &Boots| {
+        [count.to_string(), offer.flavor.to_string(), offer.site.to_string(), offer.group.to_string()]
+    };
+    table([verb, "FLAVOR", "SITE", "GROUP"], boots.iter().map(row), usize::MAX)
+}
+
+pub fn pause_line(pause: &Pause) -> String {
+    format!(
+        "{pause} are paused, by {} at {}{}",
+        pause.by,
+        pause.at,
+        pause.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default()
+    )
+}
+
+pub fn render(status: &Status) -> String {
     // CPUs always, and another resource where a group has a guarantee or a limit in it, or any GPU.
     let groups = status.groups.iter().flat_map(|group| {
         let GroupStatus { name, guarantee, entitlement, usage, borrowed, limit, waiting } = group;
@@ -103,43 +101,21 @@ fn render(status: &Status) -> String {
     });
     let sites = status.sites.iter().map(|site| account(&site.name, site.usage, site.capacity));
     let waiting = status.waiting.iter().map(|waiting| {
-        let what = match &waiting.subject {
-            Subject::Jobs { schedd, first_job, shape } => {
-                let like = first_job.as_ref().map_or("jobs".into(), |id| format!("like {id}"));
-                format!(
-                    "{like} on {schedd}{}",
-                    shape.map(|shape| format!(" ({})", Resources { disk: 0, ..shape })).unwrap_or_default()
-                )
-            }
-            Subject::MinWorkers => "workers for min_workers".into(),
-            Subject::Canary => "canary".into(),
-        };
-        [waiting.group.as_deref().unwrap_or("-").to_owned(), waiting.count.to_string(), what, waiting.why.clone()]
+        let group = waiting.group.as_deref().unwrap_or("-").to_owned();
+        [group, waiting.amount(), waiting.subject.to_string(), waiting.why.clone()]
     });
-    let workers = status.workers.iter().map(|WorkerStatus { worker, jobs }| {
-        let why = worker.phase.departure().map(|cause| format!(": {cause}")).unwrap_or_default();
-        [
-            worker.name.to_string(),
-            worker.offer.site.to_string(),
-            worker.offer.flavor.to_string(),
-            roughly(status.now - worker.created),
-            jobs.map_or("-".into(), |jobs| jobs.to_string()),
-            format!("{}{why}", worker.phase.label()),
-        ]
-    });
-    let would_boot = status.would_boot.iter().map(|(offer, count)| {
-        [count.to_string(), offer.flavor.to_string(), offer.site.to_string(), offer.group.to_string()]
-    });
+    let workers = status.workers.iter().map(|worker| worker_row(worker, status.now));
     let recent = status.failures.iter().rev().filter(|failure| status.now - failure.at < minutes(24 * 60));
     let failures =
         recent.map(|failure| [failure.worker.to_string(), roughly(status.now - failure.at), failure.to_string()]);
 
     let mut heading =
         format!("updraft {}{}", status.broker, if status.dry_run { " (dry run: nothing is changed)" } else { "" });
-    for source in status.sources.iter().filter(|source| !source.fresh) {
-        write!(heading, "\n! {}: {}", source.name, source.error.as_deref().unwrap_or("no answer yet")).ok();
-    }
-    heading.extend(status.alerts.iter().take(MOST_ROWS).map(|alert| format!("\n! {alert}")));
+    let stale = status.sources.iter().filter(|source| !source.fresh);
+    let stale = stale.map(|source| format!("{}: {}", source.name, source.error.as_deref().unwrap_or("no answer yet")));
+    let warnings =
+        status.pauses.iter().map(pause_line).chain(stale).chain(status.alerts.iter().take(MOST_ROWS).cloned());
+    heading.extend(warnings.map(|warning| format!("\n{}", style(format!("! {}", plain(&warning))).yellow())));
     let sections = [
         Some(heading),
         table(
@@ -149,8 +125,8 @@ fn render(status: &Status) -> String {
         ),
         table(["SITE", "WORKERS", "CPUS", "MEMORY", "GPUS"], sites, usize::MAX),
         table(["GROUP", "WAITING", "WHAT", "WHY"], waiting, MOST_ROWS),
-        table(["WOULD BOOT", "FLAVOR", "SITE", "GROUP"], would_boot, usize::MAX),
-        table(["WORKER", "SITE", "FLAVOR", "AGE", "JOBS", "STATE"], workers, MOST_ROWS),
+        boots_table("WOULD BOOT", &status.would_boot),
+        table(WORKER_COLUMNS, workers, MOST_ROWS),
         table(["WOULD", "WHAT", "FOR"], would_take, MOST_ROWS),
         table(["EVICTED", "GROUP", "AGO", "FOR", "CORE-S LOST", "NOW"], evictions, 10),
         table(["FAILED", "AGO", "WHY"], failures, 5),

@@ -8,7 +8,7 @@ use crate::{model::*, plan::Gate};
 const FIRST_PAUSE: Duration = seconds(10);
 const LONGEST_PAUSE: Duration = minutes(15);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Brakes {
     /// A failure may be the flavor's or the group's, so it stops nothing wider than both.
     offers: BTreeMap<OfferKey, BackOff>,
@@ -16,7 +16,7 @@ pub struct Brakes {
     sites: BTreeMap<SiteName, BackOff>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct BackOff {
     strikes: u32,
     struck: Timestamp,

@@ -19,7 +19,10 @@ impl Broker {
         // While a worker has a twin, either startd may have been the one that answered.
         let twinned: BTreeSet<_> = self.fleet.workers.values().filter_map(|worker| worker.twin_of.as_ref()).collect();
         let is_done = |worker: &&Tracked| {
-            worker.is_known_empty(self.now) && !self.is_recalled(worker) && !twinned.contains(&worker.record.name)
+            worker.is_known_empty(self.now)
+                && !self.is_recalled(worker)
+                && !self.is_left_alone(&worker.record)
+                && !twinned.contains(&worker.record.name)
         };
         let finished = self.fleet.workers.values().filter(is_done).filter_map(|worker| match worker.record.phase {
             Phase::Fenced(cause) => Some((worker.record.name.clone(), cause)),
@@ -77,7 +80,11 @@ impl Broker {
                 let only_if_idle = match worker.fence {
                     None => cause == Departure::Idle || slot.jobs == 0,
                     Some((FenceOutcome::Refused, _)) => false,
-                    Some((_, at)) if slot.jobs == 0 && worker.last_heard > at => true,
+                    Some((_, at))
+                        if slot.jobs == 0 && worker.last_heard > at && !self.is_left_alone(&worker.record) =>
+                    {
+                        true
+                    }
                     // A startd that restarts forgets its drain.
                     Some((_, at)) if !slot.draining && worker.last_heard > at + minutes(1) => false,
                     Some(_) => return None,
@@ -90,7 +97,8 @@ impl Broker {
                 let is_site_fresh = self.sites[&site].poll.is_fresh(self.now);
                 let is_out = worker.server_state == Some(ServerState::Off) || self.pool.slots_poll.is_fresh(self.now);
                 let is_doubted = !(worker.is_known_empty(self.now) || (is_site_fresh && is_out));
-                if self.sites[&site].silent_until > self.now || is_doubted {
+                let waits = self.is_left_alone(&worker.record) && (worker.is_failure_recorded || !cause.is_failure());
+                if self.sites[&site].silent_until > self.now || is_doubted || waits {
                     None
                 } else if cause.is_failure() && !worker.is_failure_recorded {
                     Some(Call::ReadConsole(site, server))

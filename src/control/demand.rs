@@ -118,6 +118,7 @@ impl Broker {
                     id,
                     group,
                     shape,
+                    ask: None,
                     count,
                     priority: class.priority,
                     age: (self.watches.get(class.id).first_seen, demand.requests.len()),

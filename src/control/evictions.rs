@@ -4,7 +4,7 @@
 //! before was taken. So a restart at any point needs nothing but the record.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
@@ -13,11 +13,9 @@ use crate::model::*;
 
 /// Between calls for one job, if the reading does not show that the last took effect.
 const REPEAT: Duration = seconds(5);
-/// Output that is on its way is worth more than a job that will not stop, and gets this many graces.
-pub const GRACES_FOR_OUTPUT: u32 = 6;
 const RECENT: usize = 20;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Evictions {
     open: BTreeMap<JobId, Followed>,
     /// The latest that have ended, oldest first.
@@ -27,20 +25,20 @@ pub struct Evictions {
     begun: VecDeque<Timestamp>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct History {
     count: u64,
+    work_lost: u64,
     last: Timestamp,
     last_slot: String,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Followed {
     record: Eviction,
-    /// When this process could first act on it. The deadline never counts time that we were down.
+    /// When this process first asked it to go, and last.
     since: Option<Timestamp>,
     called: Option<Timestamp>,
-    killed: Option<Timestamp>,
     was_held: bool,
 }
 
@@ -52,15 +50,15 @@ impl Evictions {
     }
 
     fn add(&mut self, record: Eviction) {
-        let count = self.count(&record.job) + 1;
-        self.history.insert(record.job.clone(), History { count, last: record.at, last_slot: record.slot.clone() });
+        let (count, work_lost) = (self.count(&record.job) + 1, self.work_lost(&record.job) + record.work_lost);
+        self.history
+            .insert(record.job.clone(), History { count, work_lost, last: record.at, last_slot: record.slot.clone() });
         self.begun.push_back(record.at);
         match record.state.is_open() {
             true => {
-                _ = self.open.insert(
-                    record.job.clone(),
-                    Followed { record, since: None, called: None, killed: None, was_held: false },
-                )
+                _ = self
+                    .open
+                    .insert(record.job.clone(), Followed { record, since: None, called: None, was_held: false })
             }
             false => self.keep(record),
         }
@@ -112,6 +110,10 @@ impl Evictions {
         self.history.get(job).map_or(0, |history| history.count)
     }
 
+    pub fn work_lost(&self, job: &JobId) -> u64 {
+        self.history.get(job).map_or(0, |history| history.work_lost)
+    }
+
     /// Whether this very run of the slot's job is being, or has been, evicted. A slot's ad outlasts it.
     pub fn has_record(&self, slot: &Occupant, now: Timestamp) -> bool {
         let history = slot.job.as_ref().and_then(|job| self.history.get(job));
@@ -128,7 +130,7 @@ impl Evictions {
     /// Jobs that have been asked to go for a minute, and are not even held.
     pub fn unmoved(&self, now: Timestamp) -> impl Iterator<Item = &Eviction> {
         let is_unmoved = move |followed: &&Followed| {
-            let is_late = followed.called.is_some() && followed.since.is_some_and(|since| now - since > minutes(1));
+            let is_late = followed.since.is_some_and(|since| now - since > minutes(1));
             is_late
                 && !followed.was_held
                 && (followed.record.method, followed.record.state) == (Method::Hold, EvictionState::Leaving)
@@ -169,80 +171,81 @@ impl Broker {
     }
 
     pub(super) fn drive_evictions(&mut self) {
-        let (now, grace) = (self.now, self.policy.sharing.eviction_grace);
-        let slots: BTreeMap<_, _> = match self.evictions.open.is_empty() || !self.occupancy.poll.is_fresh(now) {
-            true => BTreeMap::new(),
-            false => self.occupancy.occupants.values().flatten().map(|slot| (&slot.slot, slot)).collect(),
-        };
-        let mut due: BTreeMap<ScheddName, BTreeMap<Method, Vec<Eviction>>> = BTreeMap::new();
-        let mut kills = BTreeSet::new();
-        for Followed { record, since, called, killed, was_held } in self.evictions.open.values() {
-            let is_same_run =
-                |slot: &&&Occupant| slot.job.as_ref() == Some(&record.job) && self.evictions.has_record(slot, now);
-            let Some(slot) = slots.get(&record.slot).filter(is_same_run) else { continue };
-            let Some(jobs) = self.jobs_of(&record.job.schedd) else { continue };
-            let facts = jobs.reading.jobs.get(&record.job.id);
-            let is_transferring = facts.is_some_and(|facts| facts.is_transferring);
-            let deadline = grace * if is_transferring { GRACES_FOR_OUTPUT } else { 1 };
-            let is_due = |last: &Option<Timestamp>, pause| last.is_none_or(|last| now - last >= pause);
-            if since.is_some_and(|since| now - since >= deadline) && is_due(killed, 6 * REPEAT) {
-                kills.insert(record.job.clone());
-            }
-            let is_running =
-                facts.is_some_and(|facts| facts.state == JobState::Running) && record.state == EvictionState::Leaving;
-            let may_touch = is_running && !was_held && !is_transferring && slot.state != SlotState::Preempting;
-            if may_touch && is_due(called, REPEAT) && !jobs.is_calling {
-                due.entry(record.job.schedd.clone())
-                    .or_default()
-                    .entry(record.method)
-                    .or_default()
-                    .push(record.clone());
-            }
-        }
-        self.release_holds(&mut due);
+        self.give_up_on_forgotten_schedds();
+        let now = self.now;
+        let is_read = self.knows_occupants() && self.occupancy.poll.is_fresh(now);
+        let on_slots =
+            self.occupancy.occupants.values().flatten().filter(|slot| is_read && self.evictions.has_record(slot, now));
+        let slots: BTreeMap<_, _> = on_slots.filter_map(|slot| Some((slot.job.as_ref()?, slot))).collect();
 
-        for (schedd, mut methods) in due {
-            let Some((method, records)) = methods.pop_first() else { continue };
-            for record in &records {
-                self.evictions.open.entry(record.job.clone()).and_modify(|followed| followed.called = Some(now));
-            }
-            self.call_schedd(schedd, JobCall::Evict(method, records));
+        // A submit host that crashes leaves `RemoteHost` behind, so the slots count too. An early release does no harm.
+        let mut calls = BTreeMap::new();
+        for (name, schedd) in
+            self.pool.schedds.iter().filter(|(_, schedd)| !schedd.jobs.is_calling && !schedd.jobs.is_acted_on)
+        {
+            let is_off = |id: &String, facts: &JobFacts| match facts.state {
+                JobState::HeldByUs { is_off } => {
+                    is_off || (is_read && !slots.contains_key(&JobId { schedd: name.clone(), id: id.clone() }))
+                }
+                _ => false,
+            };
+            let ids: Vec<_> = schedd
+                .jobs
+                .reading
+                .jobs
+                .iter()
+                .filter(|(id, facts)| is_off(id, facts))
+                .map(|(id, _)| id.clone())
+                .collect();
+            calls.extend((!ids.is_empty()).then(|| (name.clone(), JobCall::Release(ids))));
         }
-        for (job, followed) in &mut self.evictions.open {
-            let answers = self.pool.schedds.get(&job.schedd).is_some_and(|schedd| schedd.jobs.poll.is_fresh(now));
-            // Time in which the job could not be asked to go is not held against it.
-            followed.since = followed.since.or(Some(now)).filter(|_| answers || followed.was_held);
-            if kills.contains(job) {
-                followed.killed = Some(now);
-                self.effects.notes.push(Note::Overdue(followed.record.clone()));
-                self.effects.actions.push(Action::Kill(followed.record.slot.clone()));
+        for Followed { record, called, was_held, .. } in self.evictions.open.values() {
+            let (Some(slot), Some(jobs)) = (slots.get(&record.job), self.jobs_of(&record.job.schedd)) else { continue };
+            let worker =
+                record.worker.as_ref().and_then(|name| self.fleet.workers.get(name)).map(|worker| &worker.record);
+            let is_running = jobs
+                .reading
+                .jobs
+                .get(&record.job.id)
+                .is_some_and(|facts| facts.state == JobState::Running && !facts.is_transferring);
+            let may_touch = is_running
+                && !was_held
+                && record.state == EvictionState::Leaving
+                && slot.state != SlotState::Preempting;
+            let is_due = !jobs.is_calling && called.is_none_or(|called| now - called >= REPEAT);
+            if may_touch && is_due && !self.spares_jobs(slot.home.as_ref().unwrap_or(&record.group), worker) {
+                match calls.entry(record.job.schedd.clone()).or_insert(JobCall::Evict(record.method, Vec::new())) {
+                    JobCall::Evict(method, records) if *method == record.method => records.push(record.clone()),
+                    // A schedd gets one call at a time.
+                    _ => {}
+                }
             }
         }
+        calls.into_iter().for_each(|(schedd, call)| self.call_schedd(schedd, call));
     }
 
-    /// Releases come first, and whatever has our mark is released, with a record or without.
-    fn release_holds(&mut self, due: &mut BTreeMap<ScheddName, BTreeMap<Method, Vec<Eviction>>>) {
-        let mut releases = Vec::new();
-        for (name, schedd) in self.pool.schedds.iter_mut().filter(|(_, schedd)| !schedd.jobs.is_calling) {
-            let off =
-                schedd.jobs.reading.jobs.iter_mut().filter(|(_, job)| job.state == JobState::HeldByUs { is_off: true });
-            // Each reading is acted on once.
-            let ids: Vec<_> = off
-                .map(|(id, job)| {
-                    job.state = JobState::HeldByUs { is_off: false };
-                    id.clone()
-                })
-                .collect();
-            releases.extend((!ids.is_empty()).then(|| (name.clone(), ids)));
-        }
-        for (schedd, ids) in releases {
-            due.remove(&schedd);
-            self.call_schedd(schedd, JobCall::Release(ids));
+    /// If one comes back after all, its jobs are still released by their mark.
+    fn give_up_on_forgotten_schedds(&mut self) {
+        let has_long_looked = self.pool.daemons_poll.good_since.is_some_and(|since| self.now - since > minutes(10));
+        let lost =
+            self.evictions.open.keys().filter(|job| has_long_looked && !self.pool.schedds.contains_key(&job.schedd));
+        for job in lost.cloned().collect::<Vec<_>>() {
+            self.evictions.advance(&job, EvictionState::Untraced, &mut self.effects);
         }
     }
 
     fn call_schedd(&mut self, name: ScheddName, call: JobCall) {
-        self.pool.schedds.get_mut(&name).into_iter().for_each(|schedd| schedd.jobs.is_calling = true);
+        let Some(jobs) = self.pool.schedds.get_mut(&name).map(|schedd| &mut schedd.jobs) else { return };
+        jobs.is_calling = true;
+        match &call {
+            JobCall::Release(_) => jobs.is_acted_on = true,
+            JobCall::Evict(_, records) => {
+                for record in records {
+                    let Some(followed) = self.evictions.open.get_mut(&record.job) else { continue };
+                    (followed.since, followed.called) = (followed.since.or(Some(self.now)), Some(self.now));
+                }
+            }
+        }
         self.effects.actions.push(Action::CallSchedd(name, call));
     }
 
@@ -251,11 +254,5 @@ impl Broker {
         self.effects
             .notes
             .extend(result.err().map(|error| Note::Trouble { with: format!("evicting jobs of {name}"), error }));
-    }
-
-    pub(super) fn on_killed(&mut self, slot: &str, result: Reading<()>) {
-        self.effects
-            .notes
-            .extend(result.err().map(|error| Note::Trouble { with: format!("ending the job on {slot}"), error }));
     }
 }

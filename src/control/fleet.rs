@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::{Action, Broker, Call, Effects, Note, Reading, poll::Poll, room::FreeRoom};
 use crate::{model::*, plan::RequestId};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fleet {
     pub workers: BTreeMap<WorkerName, Tracked>,
     pub failures: VecDeque<Failure>,
@@ -18,7 +18,7 @@ pub struct Fleet {
     pub searching: Vec<WorkerName>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tracked {
     pub record: Worker,
     /// Whether this process saw it from its intent on, so that its boot time can be measured.
@@ -42,6 +42,7 @@ pub struct Tracked {
     pub unfenced_at: Option<Timestamp>,
     /// When a plan last needed its room.
     pub needed_at: Timestamp,
+    pub needed_by: Option<GroupName>,
     pub call: Option<Call>,
     pub call_after: Timestamp,
     pub failed_calls: u32,
@@ -66,11 +67,16 @@ impl Tracked {
             fence: None,
             unfenced_at: None,
             needed_at: now,
+            needed_by: None,
             call: None,
             call_after: now,
             failed_calls: 0,
             is_failure_recorded: false,
         }
+    }
+
+    pub fn status(&self) -> WorkerStatus {
+        WorkerStatus { worker: self.record.clone(), jobs: self.slot.as_ref().map(|slot| slot.jobs) }
     }
 
     pub fn is_changing(&self) -> bool {
@@ -189,6 +195,7 @@ impl Broker {
         // Deleting a server cuts its power, so its ads would stay and be matched.
         self.fleet.dead_ads.extend(worker.record.server.is_some().then(|| name.clone()));
         self.effects.writes.push(Write::Forget(name.clone()));
+        self.effects.writes.push(Write::Gone(worker.record.clone(), self.now));
         self.effects.notes.push(Note::Gone(worker.record));
     }
 

@@ -16,7 +16,7 @@ const RELEARN_AFTER: Duration = minutes(10);
 /// One worker that came up without its GPUs must not rule its flavor out for good.
 const TRUST_SIZE_FOR: Duration = minutes(24 * 60);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Forecasts {
     pub offers: BTreeMap<OfferKey, Forecast>,
     pub templates: Templates,

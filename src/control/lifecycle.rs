@@ -58,6 +58,9 @@ impl Broker {
             }
             (Phase::Deleting(_), _) => None,
             (_, Some(ServerState::Building)) if worker.twin_of.is_some() => delete(Departure::Duplicate),
+            (Phase::Fenced(cause @ (Departure::Drained | Departure::Deleted)), Some(ServerState::Building)) => {
+                delete(cause)
+            }
             (Phase::Booting, _) if is_ready && worker.server_state != Some(ServerState::Off) => Some(Step::Join),
             _ if record.is_check() && now - record.created < timeout + CHECK_TIME => None,
             (Phase::Fenced(cause), Some(ServerState::Off)) if cause.is_failure() => delete(cause),
@@ -69,6 +72,7 @@ impl Broker {
             (Phase::Booting | Phase::Ready, Some(ServerState::Failed)) => fence(Departure::Error),
             (Phase::Booting, _) if unready_for(record.phase_since) => fence(Departure::NeverReady),
             (Phase::Ready, _) if unready_for(worker.last_ready) => fence(Departure::NeverReady),
+            (Phase::Ready, _) if self.is_left_alone(record) => None,
             (Phase::Ready, _) => self.reason_to_retire(record, recipes).and_then(fence),
             (Phase::Booting | Phase::Fenced(_), _) => None,
         }

@@ -13,7 +13,7 @@ const VERDICT_LIFE: Duration = minutes(2);
 /// Each kind takes one run of a tool. A bound keeps new jobs from waiting behind a long list.
 const KINDS_AT_ONCE: usize = 16;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Matcher {
     pub poll: Poll,
     verdicts: BTreeMap<ClassId, Matches>,

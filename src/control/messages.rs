@@ -40,7 +40,7 @@ pub enum Reply {
 }
 
 /// The writes are stored first. If that fails, no create may be sent and no job evicted.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Effects {
     pub writes: Vec<Write>,
     pub actions: Vec<Action>,
@@ -114,10 +114,18 @@ pub enum Note {
     Gone(Worker),
     Failed(Failure),
     /// With no claimant, the worker is over a limit.
-    Taking(WorkerName, Option<Claimant>),
+    Taking(Worker, Option<Claimant>),
     /// It is new, or its state is.
     Eviction(Eviction),
-    Overdue(Eviction),
+    Overdue(JobId, String),
+    /// Something that a person has done, or that has happened to their request.
+    Change {
+        kind: &'static str,
+        group: Option<GroupName>,
+        subject: Option<String>,
+        by: Option<String>,
+        text: String,
+    },
     Waiting(Waiting),
     Trouble {
         with: String,

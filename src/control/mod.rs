@@ -2,21 +2,25 @@
 //!
 //! It does no I/O and reads no clock. Each action that it asks for comes back as exactly one event.
 
+mod accounts;
 mod brakes;
 mod calls;
+mod deadlines;
 mod demand;
 mod doubt;
 mod evictions;
+mod filed;
 mod fleet;
 mod forecast;
 mod lifecycle;
 mod matching;
 mod messages;
 mod occupancy;
+mod orders;
 mod pass;
-mod past_usage;
 mod poll;
 mod pool_view;
+mod reload;
 mod report;
 mod room;
 mod site_view;
@@ -26,17 +30,20 @@ mod tests;
 mod trust;
 mod unmatched;
 mod victims;
+mod why;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use messages::*;
+pub use reload::Change;
 
 use self::{
-    brakes::Brakes, evictions::Evictions, fleet::Fleet, forecast::Forecasts, matching::Matcher, occupancy::Occupancy,
-    pool_view::PoolView, site_view::SiteView, trust::Trust, unmatched::Watches, victims::Closures,
+    accounts::Accounts, brakes::Brakes, deadlines::Deadlines, evictions::Evictions, fleet::Fleet, forecast::Forecasts,
+    matching::Matcher, occupancy::Occupancy, pool_view::PoolView, site_view::SiteView, trust::Trust,
+    unmatched::Watches, victims::Closures,
 };
 use crate::{
-    model::{PastUsage, SiteName, Stored, Timestamp, Waiting, seconds},
+    model::*,
     plan::Plan,
     policy::{Identity, Policy},
 };
@@ -48,6 +55,7 @@ pub enum Mode {
     DryRun,
 }
 
+#[derive(Clone)]
 pub struct Broker {
     policy: Arc<Policy>,
     identity: Identity,
@@ -64,7 +72,10 @@ pub struct Broker {
     occupancy: Occupancy,
     closures: Closures,
     evictions: Evictions,
-    past_usage: PastUsage,
+    deadlines: Deadlines,
+    accounts: Accounts,
+    requests: BTreeMap<FiledId, Filed>,
+    pauses: Vec<Pause>,
     plan: Plan,
     waiting: Vec<Waiting>,
     last_pass: Timestamp,
@@ -106,8 +117,11 @@ impl Broker {
             fleet: Fleet::new(stored.workers, stored.failures, now),
             occupancy: Occupancy::default(),
             closures: Closures::new(),
+            deadlines: Deadlines::default(),
             evictions: Evictions::new(stored.evictions),
-            past_usage: stored.past_usage,
+            accounts: Accounts::new(stored.past_usage, stored.held, now),
+            requests: stored.requests.into_iter().map(|request| (request.id.clone(), request)).collect(),
+            pauses: stored.pauses,
             plan: Plan::default(),
             waiting: Vec::new(),
             last_pass: now,

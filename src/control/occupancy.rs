@@ -15,7 +15,7 @@ const LINGER: Duration = minutes(1);
 /// A held job is off its machine and waits for nothing but us.
 const URGENT: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Occupancy {
     pub poll: Poll,
     /// By the slot that each was cut from.
@@ -24,7 +24,7 @@ pub struct Occupancy {
     needed: Option<(Timestamp, Timestamp)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ScheddJobs {
     pub poll: Poll,
     asking: JobQuery,
@@ -32,12 +32,14 @@ pub struct ScheddJobs {
     pub reading: JobReading,
     pub asked: JobQuery,
     pub is_calling: bool,
+    /// Each reading leads to one release at most.
+    pub is_acted_on: bool,
 }
 
 impl Broker {
     pub(super) fn read_occupancy(&mut self) {
         let now = self.now;
-        let is_urgent = self.evictions.has_leaving() || self.victims().next().is_some();
+        let is_urgent = self.evictions.has_leaving() || self.has_deadlines() || self.victims().next().is_some();
         if self.plan.wants_occupants || is_urgent || !self.plan.closures.is_empty() {
             self.occupancy.needed = Some((self.occupancy.needed.map_or(now, |(since, _)| since), now));
         } else if self.occupancy.needed.take_if(|(_, last)| now - *last > LINGER).is_some() {
@@ -61,6 +63,7 @@ impl Broker {
             let (query, urgent) = queries.entry(job.schedd.clone()).or_default();
             query.ids.insert(job.id.clone());
             query.followed.extend(is_followed.then(|| job.id.clone()));
+            query.has_victims |= !is_followed;
             *urgent |= is_urgent;
         }
         for (name, schedd) in &mut self.pool.schedds {
@@ -89,11 +92,17 @@ impl Broker {
         }
     }
 
+    /// For a plan that is only shown.
+    pub(super) fn pretend_to_need(&mut self, occupants: Vec<Occupant>) {
+        self.occupancy.needed = Some((Timestamp(0), self.now));
+        self.on_occupants(Ok(occupants));
+    }
+
     pub(super) fn on_jobs(&mut self, name: &ScheddName, reading: Reading<JobReading>) {
         let Some(jobs) = self.pool.schedds.get_mut(name).map(|schedd| &mut schedd.jobs) else { return };
         let source = format_args!("schedd {name}'s running jobs");
         if let Some((reading, began)) = jobs.poll.finish(source, reading, self.now, &mut self.effects.notes) {
-            (jobs.reading, jobs.asked) = (reading, std::mem::take(&mut jobs.asking));
+            (jobs.reading, jobs.asked, jobs.is_acted_on) = (reading, std::mem::take(&mut jobs.asking), false);
             self.follow_evictions(name, began);
         }
     }
@@ -129,7 +138,12 @@ impl Broker {
     /// Since its start, or its last checkpoint.
     pub(super) fn unsaved(&self, slot: &Occupant) -> Duration {
         let facts = slot.job.as_ref().and_then(|job| self.jobs_of(&job.schedd)?.reading.jobs.get(&job.id));
-        facts.and_then(|facts| facts.unsaved).map_or(slot.running_for, |unsaved| unsaved.min(slot.running_for))
+        // A schedd knows only the sum over all of a job's runs.
+        let lost_before =
+            seconds(slot.job.as_ref().map_or(0, |job| self.evictions.work_lost(job)) / slot.size.cpus.max(1));
+        facts
+            .and_then(|facts| facts.unsaved)
+            .map_or(slot.running_for, |unsaved| unsaved.saturating_sub(lost_before).min(slot.running_for))
     }
 
     pub(super) fn cost_of(&self, slots: &[Occupant], host: &GroupName, was_chosen: bool) -> Cost {
@@ -137,7 +151,8 @@ impl Broker {
         for (slot, job) in slots.iter().filter_map(|slot| Some((slot, slot.job.as_ref()?))) {
             let Some(protection) = self.protection(slot, host) else { continue };
             let unsaved = self.unsaved(slot);
-            let is_spared = protection.preemption == Preemption::Fence
+            let is_spared = self.spares_jobs(slot.home.as_ref().unwrap_or(host), None)
+                || protection.preemption == Preemption::Fence
                 || !protection.restartable
                 || protection.max_work_lost.is_some_and(|most| unsaved > most);
             if is_spared || self.jobs_of(&job.schedd).is_none() {
@@ -164,7 +179,13 @@ impl Broker {
             None => Cost::Spared,
             Some(_) if worker.failed_calls > 0 || *phase == Phase::Fenced(Departure::Preempted) => Cost::Spared,
             Some(_) if !knows_occupants => Cost::Unknown,
-            Some(_) if has_reported_guest || !self.occupancy.poll.is_fresh(self.now) => Cost::Spared,
+            Some(_)
+                if has_reported_guest
+                    || self.spares_jobs(&offer.group, Some(&worker.record))
+                    || !self.occupancy.poll.is_fresh(self.now) =>
+            {
+                Cost::Spared
+            }
             Some(_) => self.cost_of(slots, &offer.group, was_chosen),
         };
         (cost, priority)

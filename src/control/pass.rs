@@ -12,28 +12,9 @@ impl Broker {
     pub(super) fn pass(&mut self) {
         self.count_usage();
         self.advance_workers();
+        self.advance_requests();
 
-        let (recipes, demand) = (self.recipes(), self.demand());
-        let eligible = demand.requests.iter().filter_map(|request| match (&request.id, &request.no_boot) {
-            (RequestId::Class(class), None | Some(Reason::Evaluating)) if request.count > 0 => {
-                Some((*class, (request.group.clone(), request.shape)))
-            }
-            _ => None,
-        });
-        let eligible: BTreeMap<_, _> = eligible.collect();
-        let mut snapshot = Snapshot {
-            requests: demand.requests,
-            rooms: self.rooms(&recipes),
-            ledger: self.ledger(),
-            old_claims: self.plan.claims.clone(),
-            past_usage: self.past_usage.groups.clone(),
-            ..Snapshot::default()
-        };
-        self.add_offers(&recipes, &mut snapshot);
-        let (plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
-        self.plan = plan;
-
-        self.report_waiting(left_out);
+        let eligible = self.make_plan();
         self.watch_for_unmatched(&eligible);
         self.ask_htcondor();
         self.learn_templates();
@@ -45,6 +26,7 @@ impl Broker {
         }
         self.take_back();
         self.drive_evictions();
+        self.enforce_deadlines();
         for boot in self.plan.boots.clone() {
             self.boot(boot);
         }
@@ -54,15 +36,47 @@ impl Broker {
         self.reschedule();
     }
 
+    /// Returns the classes with jobs that nothing known holds back.
+    pub(super) fn make_plan(&mut self) -> BTreeMap<ClassId, (GroupName, Resources)> {
+        let (recipes, demand) = (self.recipes(), self.demand());
+        let eligible = demand.requests.iter().filter_map(|request| match (&request.id, &request.no_boot) {
+            (RequestId::Class(class), None | Some(Reason::Evaluating)) if request.count > 0 => {
+                Some((*class, (request.group.clone(), request.shape)))
+            }
+            _ => None,
+        });
+        let eligible: BTreeMap<_, _> = eligible.collect();
+        let mut snapshot = Snapshot {
+            requests: demand.requests.into_iter().chain(self.filed_demand()).collect(),
+            old_holdings: self.plan.holdings.clone(),
+            rooms: self.rooms(&recipes),
+            ledger: self.ledger(),
+            old_claims: self.plan.claims.clone(),
+            past_usage: self.accounts.past.groups.clone(),
+            ..Snapshot::default()
+        };
+        self.add_offers(&recipes, &mut snapshot);
+        let (plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
+        self.plan = plan;
+
+        self.report_waiting(left_out);
+        eligible
+    }
+
     fn boot(&mut self, boot: Boot) {
         let forecast = &self.forecasts.offers[&boot.offer];
         let (size, recipe) = (forecast.size, forecast.recipe.clone());
         let worker = Worker::intend(Worker::PREFIX, self.random.u64(..), boot.offer, size, recipe, self.now);
-        let purpose = match boot.request {
+        let purpose = match &boot.request {
             RequestId::Class(_) => format!("jobs of {}", boot.first_call),
+            RequestId::Filed(id) => format!("request {id}"),
             RequestId::Floor(_) => "min_workers".into(),
             RequestId::Canary(..) => "a canary of the changed configuration".into(),
         };
+        let is_held = matches!(boot.request, RequestId::Filed(_));
+        if is_held {
+            self.plan.holdings.entry(boot.request).or_default().push(worker.name.clone());
+        }
         self.effects.writes.push(Write::Worker(worker.clone()));
         self.effects.notes.push(Note::Booting(worker.clone(), purpose));
         self.fleet.workers.insert(
@@ -73,7 +87,7 @@ impl Broker {
         let first_call_for = 2 * self.pool.cycle() + seconds(10);
         self.call(
             worker.name.clone(),
-            Call::Create(Box::new(Launch { worker, first_call: boot.first_call, first_call_for })),
+            Call::Create(Box::new(Launch { worker, first_call: boot.first_call, first_call_for, is_held })),
         );
     }
 }

@@ -10,7 +10,7 @@ const REST_PER_COST: u32 = 19;
 /// What starting a tool costs on our side, and not on the source's.
 const OWN_COST: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Poll {
     asked: Option<Timestamp>,
     answered: Option<Timestamp>,

@@ -12,7 +12,7 @@ const TRUST_STALE_QUEUE: Duration = minutes(15);
 /// HTCondor's default `NEGOTIATOR_INTERVAL`.
 const DEFAULT_CYCLE: Duration = seconds(60);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PoolView {
     pub daemons_poll: Poll,
     pub negotiator_poll: Poll,
@@ -24,7 +24,7 @@ pub struct PoolView {
     pub wants_reschedule: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Schedd {
     pub poll: Poll,
     pub queue: Queue,
@@ -33,7 +33,7 @@ pub struct Schedd {
     listed: Timestamp,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Machine {
     pub kind: KindId,
     pub partitionable: bool,

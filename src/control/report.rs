@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Broker, Note};
+use super::{Broker, Note, reload::tally};
 use crate::{
     model::*,
     plan::{Horizon, RequestId, Scope},
@@ -43,6 +43,13 @@ impl Broker {
         for (request, outcomes) in &self.plan.outcomes {
             match request {
                 RequestId::Class(_) => {}
+                RequestId::Filed(id) => {
+                    let Some(Filing { group, ask, .. }) = self.requests.get(id).map(|request| request.filing.clone())
+                    else {
+                        continue;
+                    };
+                    add(Some(group), Subject::Request { id: id.clone(), ask }, outcomes.clone());
+                }
                 RequestId::Floor(group) => add(Some(group.clone()), Subject::MinWorkers, outcomes.clone()),
                 RequestId::Canary(group, _) => add(Some(group.clone()), Subject::Canary, outcomes.clone()),
             }
@@ -90,23 +97,25 @@ impl Broker {
                 waiting: waiting.get(&Some(name)).copied().unwrap_or(0),
             }
         });
-        let sites = self.sites.keys().map(|name| {
+        let sites = self.sites.iter().map(|(name, site)| {
             let usage = ledger.charged(&Scope::Site(name.clone()), Horizon::Now);
-            SiteStatus { name: name.clone(), usage, capacity: ledger.capacity(name).into() }
+            let flavors = site.catalog.iter().flat_map(|catalog| &catalog.flavors).map(|(flavor, &size)| {
+                FlavorStatus { name: flavor.clone(), size, price: self.policy.sites[name].prices.get(flavor).copied() }
+            });
+            SiteStatus {
+                name: name.clone(),
+                usage,
+                capacity: ledger.capacity(name).into(),
+                flavors: flavors.collect(),
+                boot_seconds: site.boot_time.map(|time| time.as_secs()),
+                error: site.poll.status(String::new(), now).error,
+            }
         });
         let would_take = self.plan.reported.iter().map(|(name, take)| WouldTake {
             name: name.clone(),
             claimant: take.claimant.clone(),
             evicts: take.evicts,
         });
-        let workers = self.fleet.workers.values().map(|worker| WorkerStatus {
-            worker: worker.record.clone(),
-            jobs: worker.slot.as_ref().map(|slot| slot.jobs),
-        });
-        let mut would_boot: BTreeMap<OfferKey, u64> = BTreeMap::new();
-        for boot in self.plan.boots.iter().filter(|_| !self.is_live()) {
-            *would_boot.entry(boot.offer.clone()).or_default() += 1;
-        }
         Status {
             broker: self.identity.broker.clone(),
             dry_run: !self.is_live(),
@@ -115,14 +124,27 @@ impl Broker {
             groups: groups.collect(),
             sites: sites.collect(),
             waiting: self.waiting.clone(),
-            workers: workers.collect(),
-            would_boot: would_boot.into_iter().collect(),
+            workers: self.workers().collect(),
+            would_boot: tally(self.plan.boots.iter().filter(|_| !self.is_live()).map(|boot| &boot.offer)),
+            pauses: self.pauses.clone(),
             would_take: would_take.collect(),
             evictions: self.evictions.latest(),
             sources: self.sources(now),
             failures: self.fleet.failures.iter().cloned().collect(),
             alerts: self.alerts(now),
         }
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = WorkerStatus> {
+        self.fleet.workers.values().map(|worker| worker.status())
+    }
+
+    pub fn schedds(&self) -> Vec<ScheddName> {
+        self.pool.schedds.keys().cloned().collect()
+    }
+
+    pub fn last_pass(&self) -> Timestamp {
+        self.last_pass
     }
 
     pub fn sources(&self, now: Timestamp) -> Vec<SourceStatus> {
@@ -162,7 +184,7 @@ impl Broker {
                     };
                 }
             };
-            (now - *phase_since > deadline)
+            (now - *phase_since > deadline && !self.is_left_alone(&worker.record))
                 .then(|| format!("{name} has been {} for {}", phase.label(), roughly(now - *phase_since)))
         });
         let unknown_names = self.sites.iter().flat_map(|(name, site)| {

@@ -8,7 +8,7 @@ use crate::model::*;
 const QUIET_INTERVAL: Duration = minutes(1);
 const CEILING_LIFE: Duration = minutes(5);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SiteView {
     pub poll: Poll,
     pub catalog_poll: Poll,
@@ -24,7 +24,7 @@ pub struct SiteView {
 
 #[derive(Clone, Copy, Debug)]
 pub struct QuotaView {
-    limit: Usage,
+    pub limit: Usage,
     foreign: Usage,
     /// `None` once a refusal has shown it to be wrong.
     pub read_at: Option<Timestamp>,

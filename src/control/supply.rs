@@ -67,6 +67,7 @@ impl Broker {
             quota.into_iter().chain(ceiling.map(|(most, _)| (Scope::Hosts(name.clone()), most)))
         });
         let mut ledger = Ledger::new(&self.policy, limits);
+        self.apply_budgets(&mut ledger);
         for worker in self.fleet.workers.values() {
             ledger.charge(&worker.record.offer, worker.record.charge(), Horizon::Now);
             if self.is_about_to_go(worker) {
@@ -76,15 +77,21 @@ impl Broker {
         ledger
     }
 
+    /// It is not deleted, so there is no use in fencing it either.
+    pub(super) fn is_left_alone(&self, worker: &Worker) -> bool {
+        worker.is_kept(self.now) || self.is_paused(Act::Deletes, &worker.offer)
+    }
+
     /// Whether a claim may count on its room. One that is stuck would keep that claim waiting.
     fn is_about_to_go(&self, worker: &Tracked) -> bool {
         let (record, age) = (&worker.record, self.now - worker.record.phase_since);
         let is_empty = worker.slot.as_ref().is_some_and(|slot| slot.jobs == 0) && worker.failed_calls < 3;
         match record.phase {
+            _ if self.is_left_alone(record) => false,
             Phase::Deleting(_) => age < STUCK,
             Phase::Fenced(cause) if cause.is_revocable() => false,
             Phase::Fenced(_) if is_empty => true,
-            Phase::Fenced(Departure::Preempted) => {
+            Phase::Fenced(Departure::Preempted | Departure::Deleted) => {
                 age < self.policy.sharing.eviction_grace + STUCK && !self.has_silent_schedd(&record.name)
             }
             Phase::Intended | Phase::Booting | Phase::Ready | Phase::Fenced(_) => false,
@@ -131,6 +138,7 @@ impl Broker {
                 cost,
                 guests_priority,
                 is_only_reported: preemption == Some(Preemption::Report),
+                is_kept: self.is_left_alone(record),
                 booted_for: worker.booted_for.clone(),
             };
             Some(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None })
@@ -203,7 +211,10 @@ impl Broker {
         let being_learnt = self.offers_being_learnt();
         for (key, forecast) in &self.forecasts.offers {
             let latest = newest.get(key).copied();
-            let mut gates = site_gates[&key.site].clone();
+            let mut gates = Vec::from_iter(
+                self.is_paused(Act::Boots, key).then(|| add_gate(Gate { boots: 0, reason: Reason::Paused })),
+            );
+            gates.extend(&site_gates[&key.site]);
             gates
                 .extend(self.brakes.on_offer(key).map(|back_off| add_gate(back_off.gate(&key.site, latest, self.now))));
             gates.extend(canary_gates.get(&(&key.group, &key.site)));

@@ -6,6 +6,7 @@ use crate::{
     policy::{Coverage, Doubt, Policy, Roster, UnixGroups},
 };
 
+#[derive(Clone)]
 pub struct Trust {
     pub poll: Poll,
     unix: UnixGroups,
@@ -20,6 +21,10 @@ impl Trust {
         let (poll, unix, doubts) = Default::default();
         Self { poll, unix, doubts, roster: None, coverage: Coverage::new(policy) }
     }
+
+    pub fn cover(&mut self, policy: &Policy) {
+        self.coverage = Coverage::new(policy);
+    }
 }
 
 impl Broker {
@@ -31,9 +36,12 @@ impl Broker {
 
     pub(super) fn on_directory(&mut self, reading: Reading<UnixGroups>) {
         let answer = self.trust.poll.finish("the unix groups", reading, self.now, &mut self.effects.notes);
-        let answer = answer.map(|(answer, _)| answer).unwrap_or_default();
+        self.believe(&answer.map(|(answer, _)| answer).unwrap_or_default());
+    }
+
+    pub(super) fn believe(&mut self, answer: &UnixGroups) {
         let believe = |is_trusted| {
-            let (unix, doubts) = self.policy.believe(&self.trust.unix, &answer, is_trusted);
+            let (unix, doubts) = self.policy.believe(&self.trust.unix, answer, is_trusted);
             let roster = Roster::new(&self.policy, &unix);
             let digest = roster.digest();
             (unix, doubts, (roster, digest))
@@ -52,7 +60,9 @@ impl Broker {
         let group = roster.group_for(job).ok_or(Reason::Forbidden)?;
         match &job.stamp {
             _ if !self.is_live() => Ok(group.clone()),
-            _ if !self.pool.schedds[schedd].ad.hook.stamps() => Err(Reason::NoHook { schedd: schedd.clone() }),
+            _ if !self.pool.schedds.get(schedd).is_some_and(|schedd| schedd.ad.hook.stamps()) => {
+                Err(Reason::NoHook { schedd: schedd.clone() })
+            }
             None => Err(Reason::Unstamped),
             Some(_) if !roster.is_stamped_rightly(job) => Err(Reason::WrongStamp),
             Some(_) => Ok(group.clone()),

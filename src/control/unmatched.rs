@@ -16,10 +16,10 @@ const FIRST_PAUSE: Duration = minutes(5);
 const LONGEST_PAUSE: Duration = minutes(60);
 const FORGIVE_AFTER: Duration = minutes(6 * 60);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Watches(BTreeMap<ClassId, Watch>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Watch {
     pub first_seen: Timestamp,
     total: u64,

@@ -1,23 +1,29 @@
 //! Turns the plan's takes into fences, closures and, once they are safe, recorded evictions.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Action, Broker, Note, Reading, fleet::Tracked, pool_view::Machine};
 use crate::{
     model::*,
     plan::{Guest, Host},
-    policy::Preemption,
+    policy::{Preemption, Sharing},
 };
 
 /// A fence stays for this long after its last claim, which may only have been out of sight.
 const UNNEEDED: Duration = seconds(15);
+/// A hold that meets a job in the instant that it ends makes it run again. The chance of that is about
+/// a twentieth of a second over the job's age, so a younger one is left to end or to grow older.
+const LEAST_AGE: Duration = seconds(10);
 /// A job is on its slot a moment before our reading of its queue shows that.
 const JUST_STARTED: Duration = seconds(10);
 /// A machine that cannot be closed is left alone for this long, and its owner's jobs go elsewhere.
 const RETRY_CLOSING: Duration = minutes(5);
 
 /// A machine's closure to guests. It is not stored, as it lapses by itself.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Closure {
     until: Timestamp,
     asking: Option<Timestamp>,
@@ -31,7 +37,7 @@ pub struct Victim<'b> {
     pub occupants: &'b [Occupant],
     worker: Option<&'b Tracked>,
     host: &'b GroupName,
-    claimant: &'b Claimant,
+    claimant: Claimant,
     /// No new job can take the room.
     is_closed: bool,
 }
@@ -43,12 +49,20 @@ impl Broker {
 
     pub(super) fn victims(&self) -> impl Iterator<Item = Victim<'_>> {
         let evicting = self.plan.takes.iter().filter(|(_, take)| take.evicts);
-        let workers = evicting.filter_map(|(name, take)| {
-            let worker = self.fleet.workers.get(name)?;
+        let planned = evicting.filter_map(|(name, take)| Some((self.fleet.workers.get(name)?, take.claimant.clone()?)));
+        let ordered =
+            self.fleet.workers.values().filter(|worker| worker.record.phase == Phase::Fenced(Departure::Deleted));
+        let ordered = ordered
+            .map(|worker| (worker, Claimant { group: worker.record.offer.group.clone(), ground: Ground::Operator }));
+        let workers = planned
+            .chain(ordered)
+            .filter(|(worker, _)| !self.spares_jobs(&worker.record.offer.group, Some(&worker.record)));
+        let workers = workers.map(|(worker, claimant)| {
+            let name = &worker.record.name;
             let is_closed =
                 matches!((worker.record.phase, worker.fence), (Phase::Fenced(_), Some((FenceOutcome::Draining, _))));
             let (occupants, host) = (self.occupants_of(&Worker::slot(name)), &worker.record.offer.group);
-            Some(Victim { occupants, worker: Some(worker), host, claimant: take.claimant.as_ref()?, is_closed })
+            Victim { occupants, worker: Some(worker), host, claimant, is_closed }
         });
         let on_machines = self.plan.closures.iter().flat_map(|parent| self.occupants_of(parent));
         let guests = on_machines.filter_map(|slot| {
@@ -57,7 +71,7 @@ impl Broker {
                 occupants: std::slice::from_ref(slot),
                 worker: None,
                 host: &claimant.group,
-                claimant,
+                claimant: claimant.clone(),
                 is_closed,
             })
         });
@@ -67,34 +81,69 @@ impl Broker {
     pub(super) fn take_back(&mut self) {
         for (name, take) in self.plan.takes.clone() {
             let Some(worker) = self.fleet.workers.get_mut(&name) else { continue };
-            worker.needed_at = self.now;
+            (worker.needed_at, worker.needed_by) =
+                (self.now, take.claimant.as_ref().map(|claimant| claimant.group.clone()));
             if worker.record.phase == Phase::Ready {
-                self.effects.notes.push(Note::Taking(name.clone(), take.claimant));
+                self.effects.notes.push(Note::Taking(worker.record.clone(), take.claimant));
                 self.move_worker(&name, Phase::Fenced(Departure::MakingRoom));
             }
         }
+        self.keep_fences_of_the_hindered();
         self.close_machines();
 
-        let sharing = &self.policy.sharing;
-        let mut spent = self.evictions.spent(sharing.eviction_interval, self.now);
-        let mut batches = Vec::new();
-        for records in self.victims().filter_map(|victim| self.records_for(&victim)) {
+        let ready = self.victims().filter_map(|victim| {
+            let (records, worker) =
+                (self.records_for(&victim)?, victim.worker.map(|worker| worker.record.name.clone()));
+            Some((victim.claimant.ground, records, worker, victim.occupants.to_vec()))
+        });
+        let mut ready: Vec<_> = ready.collect();
+        ready.sort_by_key(|(ground, ..)| (*ground != Ground::Operator, *ground));
+        let Sharing { eviction_budget, eviction_interval, .. } = self.policy.sharing;
+        for (ground, records, worker, slots) in ready {
             // A worker with more jobs than the whole budget could otherwise never go.
-            if spent + records.len() as u64 <= sharing.eviction_budget || spent == 0 {
-                spent += records.len() as u64;
-                batches.push(records);
+            let spent = self.evictions.spent(eviction_interval, self.now);
+            if spent + records.len() as u64 > eviction_budget && spent > 0 && ground != Ground::Operator {
+                break;
             }
+            self.evict(records, worker.as_ref(), &slots);
         }
-        for records in batches {
-            let worker = records.first().and_then(|record| self.fleet.workers.get_mut(record.worker.as_ref()?));
-            if let Some(worker) =
-                worker.filter(|worker| !worker.record.phase.departure().is_some_and(Departure::is_failure))
-            {
-                let fence = worker.fence;
-                worker.enter(Phase::Fenced(Departure::Preempted), self.now, &mut self.effects);
-                worker.fence = fence;
+    }
+
+    fn evict(&mut self, records: Vec<Eviction>, worker: Option<&WorkerName>, slots: &[Occupant]) {
+        let worker = worker.and_then(|name| self.fleet.workers.get_mut(name));
+        let site = worker.as_ref().map_or("".into(), |worker| worker.record.offer.site.clone());
+        let is_settled =
+            |cause: Departure| cause.is_failure() || matches!(cause, Departure::Deleted | Departure::Preempted);
+        if let Some(worker) =
+            worker.filter(|worker| !slots.is_empty() && !worker.record.phase.departure().is_some_and(is_settled))
+        {
+            let fence = worker.fence;
+            worker.enter(Phase::Fenced(Departure::Preempted), self.now, &mut self.effects);
+            worker.fence = fence;
+        }
+        slots.iter().for_each(|slot| self.deadlines.watch(slot));
+        for record in records {
+            let lost = record.work_lost as f64 / 3600.0;
+            self.accounts.add(Day::of(self.now), &record.group, &site, Spent { lost, ..Spent::default() });
+            self.evictions.begin(record, &mut self.effects);
+        }
+    }
+
+    /// A group that cannot boot just now claims nothing, but has not stopped needing the room.
+    fn keep_fences_of_the_hindered(&mut self) {
+        let is_passing = |reason: &Reason| {
+            matches!(
+                reason,
+                Reason::Paced { .. } | Reason::Trial { .. } | Reason::Evaluating | Reason::StaleReading { .. }
+            )
+        };
+        let waiting = self.waiting.iter().filter(|waiting| is_passing(&waiting.reason));
+        let hindered: BTreeSet<_> =
+            waiting.filter_map(|waiting| Some(self.policy.groups.get(waiting.group.as_ref()?)?.home())).collect();
+        for worker in self.fleet.workers.values_mut().filter(|_| !hindered.is_empty()) {
+            if worker.needed_by.as_ref().is_none_or(|group| hindered.contains(group)) {
+                worker.needed_at = self.now;
             }
-            records.into_iter().for_each(|record| self.evictions.begin(record, &mut self.effects));
         }
     }
 
@@ -105,17 +154,19 @@ impl Broker {
         }
         let mut records = Vec::new();
         for (slot, job) in victim.occupants.iter().filter_map(|slot| Some((slot, slot.job.as_ref()?))) {
-            let jobs = self.jobs_of(&job.schedd).filter(|jobs| jobs.asked.ids.contains(&job.id))?;
-            let facts = jobs.reading.jobs.get(&job.id).filter(|facts| facts.state == JobState::Running);
-            let Some(facts) = facts.filter(|_| !self.evictions.has_record(slot, self.now)) else { continue };
+            let jobs =
+                self.jobs_of(&job.schedd).filter(|jobs| jobs.asked.has_victims && jobs.asked.ids.contains(&job.id))?;
+            let protection = self.protection(slot, victim.host).filter(|_| victim.claimant.ground != Ground::Operator);
             let is_young =
-                self.protection(slot, victim.host).is_some_and(|protection| slot.running_for < protection.min_runtime);
+                slot.running_for < protection.map_or(LEAST_AGE, |protection| protection.min_runtime.max(LEAST_AGE));
             match slot.state {
                 SlotState::Preempting => {}
                 SlotState::Running if victim.worker.is_some() => return None,
                 _ if is_young => return None,
                 _ => {}
             }
+            let facts = jobs.reading.jobs.get(&job.id).filter(|facts| facts.state == JobState::Running);
+            let Some(facts) = facts.filter(|_| !self.evictions.has_record(slot, self.now)) else { continue };
             records.push(Eviction {
                 job: job.clone(),
                 global_id: facts.global_id.clone(),

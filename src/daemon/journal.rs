@@ -49,7 +49,7 @@ impl Counters {
     }
 
     /// A counter that first appears at 1 hides its first increase.
-    fn start_at_zero(&self, policy: &Policy) {
+    pub fn start_at_zero(&self, policy: &Policy) {
         for site in policy.sites.keys() {
             policy.resource_groups().for_each(|(group, _)| drop(self.booted.with_label_values(&[&**group, site])));
             Departure::ALL.iter().for_each(|cause| drop(self.gone.with_label_values(&[&**site, &label(cause)])));
@@ -102,13 +102,14 @@ impl Counters {
             Note::Failed(failure) => {
                 warn!(worker = %failure.worker, why = failure.to_string(), console = failure.console, "failed")
             }
-            Note::Taking(name, claimant) => {
+            Note::Taking(Worker { name, .. }, claimant) => {
                 info!(worker = %name, r#for = claimant.as_ref().map_or("a limit".into(), ToString::to_string), "taking back");
             }
             Note::Eviction(eviction) => self.record_eviction(eviction),
-            Note::Overdue(Eviction { job, slot, .. }) => {
+            Note::Overdue(job, slot) => {
                 warn!(job = job.id, schedd = %job.schedd, slot, "killing a job that has not left in time");
             }
+            Note::Change { subject, by, text, .. } => info!(subject, by, "{text}"),
             Note::Waiting(waiting) => {
                 info!(group = waiting.group.as_deref(), count = waiting.count, why = waiting.why, "waiting")
             }

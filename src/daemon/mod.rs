@@ -3,9 +3,13 @@
 mod clock;
 mod executor;
 mod journal;
+mod record;
+mod reload;
+mod view;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    path::PathBuf,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -13,11 +17,17 @@ use anyhow::Result;
 pub use clock::Clock;
 pub use executor::Executor;
 pub use journal::Counters;
-use tokio::task::JoinSet;
+pub use reload::Resolve;
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+pub use view::{NotStored, View};
 
+use self::view::{Errand, locked};
 use crate::{
     control::{Action, Broker, Call, Effects, Event, Mode, Reply},
-    model::{JobCall, SiteError, SourceStatus, Status, Stored, Write, seconds},
+    model::*,
     policy::Policy,
     pool::Pool,
     site,
@@ -30,43 +40,18 @@ const TICK: Duration = Duration::from_millis(100);
 const LAST_REPLIES: Duration = seconds(5);
 
 pub struct Daemon {
-    view: View,
-    executor: Arc<Executor>,
+    view: Arc<View>,
+    errands: mpsc::Receiver<Errand>,
     tasks: JoinSet<Event>,
     /// Writes that the store has not taken yet, in order.
     unstored: Vec<Write>,
+    last_entry: u64,
     /// `None` in a dry run, which neither writes nor acts.
     lock: Option<Lock>,
 }
 
-/// The daemon, as the HTTP server sees it.
-#[derive(Clone)]
-pub struct View {
-    broker: Arc<Mutex<Broker>>,
-    store_error: Arc<Mutex<Option<String>>>,
-    clock: Clock,
-    pub counters: Counters,
-}
-
-impl View {
-    pub fn status(&self) -> Status {
-        let mut status = self.broker().status(self.clock.now());
-        let error = self.store_error().clone();
-        status.sources.push(SourceStatus { name: "database".into(), fresh: error.is_none(), last_read: None, error });
-        status
-    }
-
-    fn broker(&self) -> MutexGuard<'_, Broker> {
-        self.broker.lock().expect("a panic in the core ends the process")
-    }
-
-    fn store_error(&self) -> MutexGuard<'_, Option<String>> {
-        self.store_error.lock().expect("no panic while it is held")
-    }
-}
-
 impl Daemon {
-    pub async fn open(policy: Policy, dry_run: bool) -> Result<Self> {
+    pub async fn open(policy: Policy, config: PathBuf, dry_run: bool) -> Result<Self> {
         let (policy, clock) = (Arc::new(policy), Clock::start());
         let pool = Pool::open(policy.clone()).await?;
         let clouds = site::open(&policy, &pool.identity)?;
@@ -84,29 +69,38 @@ impl Daemon {
         };
         tracing::info!(broker = %pool.identity.broker, collector = pool.identity.collector, workers = stored.workers.len(), dry_run, "starting");
 
+        let (last_entry, (sender, errands)) = (stored.last_entry, mpsc::channel(64));
         let broker = Broker::new(policy.clone(), pool.identity.clone(), mode, stored, fastrand::u64(..), clock.now())?;
-        let counters = Counters::new(&policy)?;
-        Ok(Self {
-            view: View { broker: Arc::new(Mutex::new(broker)), store_error: Arc::default(), clock, counters },
-            executor: Arc::new(Executor { policy, pool, clouds, store }),
-            tasks: JoinSet::new(),
-            unstored: Vec::new(),
-            lock,
-        })
+        let view = View {
+            broker: Mutex::new(broker),
+            counters: Counters::new(&policy)?,
+            executor: watch::Sender::new(Arc::new(Executor { policy, pool, clouds, store })),
+            errands: sender,
+            store_error: Mutex::default(),
+            reloading: Default::default(),
+            reload_error: Mutex::default(),
+            config,
+            last_entry: watch::Sender::new(last_entry),
+            clock,
+            is_dry_run: dry_run,
+        };
+        Ok(Self { view: Arc::new(view), errands, tasks: JoinSet::new(), unstored: Vec::new(), last_entry, lock })
     }
 
-    pub fn view(&self) -> View {
+    pub fn view(&self) -> Arc<View> {
         self.view.clone()
     }
 
     /// Runs until `stop`. Workers stay up, for the next start to adopt.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        let mut stop = std::pin::pin!(stop);
+        let (mut stop, mut daily) = (std::pin::pin!(stop), tokio::time::interval(minutes(24 * 60)));
         loop {
             tokio::select! {
                 () = &mut stop => break,
                 () = tokio::time::sleep(TICK) => {}
                 Some(event) = self.tasks.join_next() => self.step(event?).await,
+                Some(errand) = self.errands.recv() => self.run_errand(errand).await,
+                _ = daily.tick() => self.prune().await,
             }
             while let Some(event) = self.tasks.try_join_next() {
                 self.step(event?).await;
@@ -121,7 +115,24 @@ impl Daemon {
         while let Ok(Some(event)) = tokio::time::timeout_at(deadline, self.tasks.join_next()).await {
             self.step(event?).await;
         }
+        let effects = self.view.broker().close_accounts();
+        self.carry_out(effects).await;
         Ok(())
+    }
+
+    async fn run_errand(&mut self, (errand, stored): Errand) {
+        let effects = errand(&mut self.view.broker(), self.view.clock.now());
+        self.carry_out(effects).await;
+        stored.send(self.unstored.is_empty()).ok();
+    }
+
+    async fn prune(&self) {
+        if let Some(store) = self.view.executor().store.as_ref().filter(|_| self.lock.is_some()) {
+            store
+                .prune(self.view.clock.now())
+                .await
+                .unwrap_or_else(|error| tracing::warn!(%error, "cannot prune the database"));
+        }
     }
 
     async fn step(&mut self, event: Event) {
@@ -129,8 +140,12 @@ impl Daemon {
         self.carry_out(effects).await;
     }
 
-    async fn carry_out(&mut self, Effects { writes, actions, notes }: Effects) {
-        notes.iter().for_each(|note| self.view.counters.record(note));
+    async fn carry_out(&mut self, Effects { mut writes, actions, notes }: Effects) {
+        for note in &notes {
+            self.view.counters.record(note);
+            self.last_entry += 1;
+            writes.push(Write::Entry(Entry { number: self.last_entry, ..record::entry(note, self.view.clock.now()) }));
+        }
         let is_stored = self.store(writes).await;
         for action in actions {
             assert!(self.lock.is_some() || action.is_reading(), "a dry run must not act");
@@ -145,25 +160,26 @@ impl Daemon {
                 Action::Kill(slot) if !is_stored => {
                     self.tasks.spawn(async { Event::Killed(slot, Err(NOT_STORED.into())) })
                 }
-                action => self.tasks.spawn(self.executor.clone().perform(action)),
+                action => self.tasks.spawn(self.view.executor().perform(action)),
             };
         }
     }
 
     /// Whether everything asked for so far is stored.
     async fn store(&mut self, writes: Vec<Write>) -> bool {
-        let Some(store) = self.executor.store.as_ref().filter(|_| self.lock.is_some()) else { return false };
+        let Some(store) = self.view.executor().store.clone().filter(|_| self.lock.is_some()) else { return false };
         self.unstored.extend(writes);
         if !self.unstored.is_empty() {
             let error = store.write(&self.unstored).await.err().map(|error| format!("{error:#}"));
-            match (&error, &*self.view.store_error()) {
+            match (&error, &*locked(&self.view.store_error)) {
                 (None, _) => self.unstored.clear(),
                 (Some(error), None) => {
                     tracing::error!(error, "cannot write to the database, so nothing is booted or evicted")
                 }
                 (Some(_), Some(_)) => {}
             }
-            *self.view.store_error() = error;
+            *locked(&self.view.store_error) = error;
+            self.view.last_entry.send_replace(self.last_entry);
         }
         self.unstored.is_empty()
     }

@@ -79,11 +79,13 @@ pub struct Launch {
     /// At first the worker takes only jobs of at least this size, the ones that it was booted for.
     pub first_call: Resources,
     pub first_call_for: Duration,
+    /// It is booted for a filed request, and may be idle for all of that.
+    pub is_held: bool,
 }
 
 impl Launch {
     pub fn for_check(worker: Worker) -> Self {
-        Self { worker, first_call: Resources::default(), first_call_for: Duration::ZERO }
+        Self { worker, first_call: Resources::default(), first_call_for: Duration::ZERO, is_held: false }
     }
 }
 

@@ -7,11 +7,12 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{GroupName, Resources, ScheddName, Timestamp, WorkerName};
 
 /// What gives a group the right to room that another holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ground {
     Guarantee,
@@ -21,13 +22,15 @@ pub enum Ground {
     FairShare,
     /// One of its requests has no worker at all that could serve it.
     Turn,
+    /// An operator has had the worker deleted.
+    Operator,
 }
 
 impl Ground {
-    pub const EVICTING: [Self; 3] = [Self::Guarantee, Self::Priority, Self::Ownership];
+    pub const EVICTING: [Self; 4] = [Self::Guarantee, Self::Priority, Self::Ownership, Self::Operator];
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Claimant {
     pub group: GroupName,
     pub ground: Ground,
@@ -41,12 +44,13 @@ impl fmt::Display for Claimant {
             Ground::Ownership => "own jobs",
             Ground::FairShare => "fair share",
             Ground::Turn => "turn",
+            Ground::Operator => return f.write_str("an operator's delete"),
         };
         write!(f, "{}'s {right}", self.group)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct JobId {
     pub schedd: ScheddName,
     /// `CLUSTER.PROC`.
@@ -105,7 +109,7 @@ pub enum JobState {
     Removed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     Hold,
@@ -120,6 +124,8 @@ pub struct JobQuery {
     /// Those of `ids` to look for in the history, if they have left the queue.
     pub followed: BTreeSet<String>,
     pub with_checkpointed: bool,
+    /// Some are about to be evicted, so their `method` must be right.
+    pub has_victims: bool,
 }
 
 /// Some of a schedd's jobs by id, and its clock.
@@ -130,7 +136,7 @@ pub struct JobReading {
 }
 
 /// One job's eviction. It is stored before the job is touched, and outlives the worker.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Eviction {
     pub job: JobId,
     pub global_id: String,
@@ -148,7 +154,7 @@ pub struct Eviction {
     pub state: EvictionState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum EvictionState {
     /// On its machine, or held by us.

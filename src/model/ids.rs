@@ -4,12 +4,14 @@ use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
 
 macro_rules! names {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         #[serde(transparent)]
+        #[schema(value_type = String)]
         pub struct $name(Arc<str>);
 
         impl<T: Into<String>> From<T> for $name {
@@ -46,6 +48,8 @@ names! {
     SiteName,
     FlavorName,
     ScheddName,
+    /// Of a request that a person has filed.
+    FiledId,
     /// Unique, and chosen before the server exists. It is also the server's name and host name.
     WorkerName,
     /// The site's own id for a server.
@@ -75,7 +79,7 @@ pub fn fingerprint<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> u64 {
 }
 
 /// One flavor at one site for one group: something that can be booted.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct OfferKey {
     pub group: GroupName,
     pub site: SiteName,

@@ -43,6 +43,16 @@ impl fmt::Display for MiB {
     }
 }
 
+/// A count as people read it: `1,600`.
+pub fn grouped(count: u64) -> String {
+    if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
+}
+
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
 /// Reads `90s`, `1h30m`, `2 days`. Case is ignored, so `10M` is ten minutes and not ten months.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text.trim().to_lowercase().as_str()) {

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::{Dimension, FlavorName, GroupName, ScheddName, SiteName, Timestamp};
+use super::{Dimension, FlavorName, GroupName, ScheddName, SiteName, Timestamp, grouped};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Reason {
     FreeRoom,
@@ -74,6 +75,14 @@ pub enum Reason {
         group: GroupName,
     },
     NotRestartable,
+    OverBudget {
+        group: GroupName,
+        core_hours: u64,
+        until: Timestamp,
+    },
+    Paused,
+    /// No site has a flavor that a filed request could use.
+    NoFlavor,
     /// Room is promised, and workers have to go first.
     Reclaiming {
         /// They go only when their jobs end.
@@ -173,6 +182,15 @@ impl fmt::Display for Reason {
             Self::Reclaiming { is_slow: true } => {
                 write!(f, "room is promised to it, once the jobs on fenced workers end")
             }
+            Self::OverBudget { group, core_hours, until } => {
+                write!(
+                    f,
+                    "{group} has spent its budget of {} core-hours, and gets only its guarantee until {until}",
+                    grouped(*core_hours)
+                )
+            }
+            Self::Paused => write!(f, "an operator has paused boots"),
+            Self::NoFlavor => write!(f, "no site has a flavor that it could use"),
             Self::GuestsLeaving => write!(f, "guests are making way for it on its group's machines"),
             Self::BackOff { site, flavor, until, after } => {
                 write!(f, "not booting {flavor} at {site} until {until}, as the last one failed: {after}")
@@ -180,5 +198,39 @@ impl fmt::Display for Reason {
             Self::Trial { site } => write!(f, "waiting for one trial worker at {site} to join before booting more"),
             Self::Paced { site } => write!(f, "site {site} is creating or booting as many workers as it may at once"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::json;
+    use utoipa::PartialSchema;
+
+    use super::*;
+    use crate::model::{Subject, Waiting};
+
+    /// The schema lists the variants, so a new reason fails this until it has its line.
+    #[test]
+    fn each_reason_has_its_line_in_why() {
+        let schema = json!(Reason::schema());
+        let mut lines = BTreeSet::new();
+        for variant in schema["oneOf"].as_array().unwrap() {
+            for flag in [false, true] {
+                let value = json!({
+                    "kind": variant["properties"]["kind"]["enum"][0], "schedd": "submit1", "name": "local", "limit": 1600,
+                    "group": "juno", "cpus": 8, "dimension": "cpus", "needs": 64, "largest": 32, "worker_seen": flag,
+                    "is_slow": flag, "retry": 1_803_909_720_000_u64, "until": 1_803_909_720_000_u64, "source": "the collector",
+                    "site": "main", "core_hours": 50_000, "flavor": "c8", "after": "no valid host",
+                });
+                let reason: Reason = serde_json::from_value(value).unwrap();
+                let subject = Subject::Jobs { schedd: "submit1".into(), first_job: Some("7.0".into()), shape: None };
+                let waiting = Waiting { group: None, subject, count: 3, why: reason.to_string(), reason };
+                lines.insert(format!("{}\t{waiting}\n", label(&waiting.reason)));
+            }
+        }
+        let lines = String::from_iter(lines);
+        assert!(lines == include_str!("reasons.snapshot"), "reasons.snapshot should be:\n{lines}");
     }
 }

@@ -7,10 +7,11 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::MiB;
+use super::{MiB, counted};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Dimension {
     Workers,
@@ -23,13 +24,12 @@ pub enum Dimension {
 impl Dimension {
     /// An amount with its unit, such as `8 CPUs`.
     pub fn amount(self, count: u64) -> String {
-        let plural = if count == 1 { "" } else { "s" };
         match self {
-            Self::Workers => format!("{count} worker{plural}"),
-            Self::Cpus => format!("{count} CPU{plural}"),
+            Self::Workers => counted(count, "worker"),
+            Self::Cpus => counted(count, "CPU"),
             Self::Memory => format!("{} of memory", MiB(count)),
             Self::Disk => format!("{} of disk", MiB(count)),
-            Self::Gpus => format!("{count} GPU{plural}"),
+            Self::Gpus => counted(count, "GPU"),
         }
     }
 }
@@ -38,7 +38,7 @@ impl Dimension {
 macro_rules! amounts {
     ($(#[$doc:meta])* $name:ident { $($field:ident: $dimension:ident),* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         pub struct $name { $(pub $field: u64),* }
 
         impl $name {

@@ -1,11 +1,11 @@
 //! What the daemon reports: `updraft status`, `/healthz` and `/metrics` all come from this.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::{BrokerName, Claimant, Eviction, Failure, GroupName, OfferKey, Reason, Resources, ScheddName, SiteName};
-use super::{Timestamp, Usage, Worker};
+use super::*;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub broker: BrokerName,
     pub dry_run: bool,
@@ -15,11 +15,12 @@ pub struct Status {
     pub sites: Vec<SiteStatus>,
     pub waiting: Vec<Waiting>,
     pub workers: Vec<WorkerStatus>,
-    pub would_boot: Vec<(OfferKey, u64)>,
+    pub would_boot: Vec<Boots>,
     /// What only `preemption = "report"` spares.
     pub would_take: Vec<WouldTake>,
     /// Those that are open and the latest that have ended, oldest first.
     pub evictions: Vec<Eviction>,
+    pub pauses: Vec<Pause>,
     pub sources: Vec<SourceStatus>,
     /// The latest ones, oldest first.
     pub failures: Vec<Failure>,
@@ -27,7 +28,7 @@ pub struct Status {
     pub alerts: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct GroupStatus {
     pub name: GroupName,
     /// As far as the capacity covers it.
@@ -40,7 +41,7 @@ pub struct GroupStatus {
     pub waiting: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WouldTake {
     /// A worker, or a guest's slot.
     pub name: String,
@@ -48,16 +49,40 @@ pub struct WouldTake {
     pub evicts: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SiteStatus {
     pub name: SiteName,
     pub usage: Usage,
-    /// The lesser of its limit and what the quota leaves.
+    /// The least of its limit, what the quota leaves, and what it has hosts for.
     pub capacity: Bounds,
+    pub flavors: Vec<FlavorStatus>,
+    /// From intent to ready, as a moving average.
+    pub boot_seconds: Option<u64>,
+    /// Why it cannot be read, if it cannot.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FlavorStatus {
+    pub name: FlavorName,
+    pub size: Resources,
+    /// For an hour.
+    pub price: Option<f64>,
+}
+
+/// All that is known of one worker, also after it has gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct WorkerDetail {
+    #[serde(flatten)]
+    pub status: WorkerStatus,
+    pub gone: Option<Timestamp>,
+    /// Its console is shown only to its group's members.
+    pub failure: Option<Failure>,
+    pub events: Vec<Entry>,
 }
 
 /// A limit as JSON shows it: `null` where there is none.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Bounds {
     pub cpus: Option<u64>,
     pub memory: Option<u64>,
@@ -73,7 +98,7 @@ impl From<Usage> for Bounds {
 }
 
 /// Part of a request that waits for one reason.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Waiting {
     pub group: Option<GroupName>,
     pub subject: Subject,
@@ -83,15 +108,56 @@ pub struct Waiting {
     pub why: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl Waiting {
+    /// Its count, with what that counts.
+    pub fn amount(&self) -> String {
+        match &self.subject {
+            Subject::Jobs { .. } => counted(self.count, "job"),
+            Subject::Request { ask, .. } => ask.amount(self.count),
+            Subject::MinWorkers | Subject::Canary => counted(self.count, "worker"),
+        }
+    }
+}
+
+/// The line that `updraft why` has for it.
+impl std::fmt::Display for Waiting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}: {}", self.amount(), self.subject, self.reason)
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Jobs { schedd, first_job, shape } => {
+                write!(f, "{} on {schedd}", first_job.as_ref().map_or("jobs".into(), |id| format!("like {id}")))?;
+                shape.iter().try_for_each(|&shape| write!(f, " ({})", Resources { disk: 0, ..shape }))
+            }
+            Self::Request { id, .. } => write!(f, "for request {id}"),
+            Self::MinWorkers => f.write_str("for min_workers"),
+            Self::Canary => f.write_str("as a canary"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Subject {
-    Jobs { schedd: ScheddName, first_job: Option<String>, shape: Option<Resources> },
+    Jobs {
+        schedd: ScheddName,
+        first_job: Option<String>,
+        shape: Option<Resources>,
+    },
+    /// It counts CPUs or workers, as the request does.
+    Request {
+        id: FiledId,
+        ask: Ask,
+    },
     MinWorkers,
     Canary,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WorkerStatus {
     #[serde(flatten)]
     pub worker: Worker,
@@ -99,7 +165,7 @@ pub struct WorkerStatus {
     pub jobs: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SourceStatus {
     pub name: String,
     pub fresh: bool,

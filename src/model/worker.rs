@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::{AdText, Eviction, OfferKey, PastUsage, RecipeId, Resources, ServerId, Timestamp, Usage, WorkerName};
+use super::*;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Worker {
     pub name: WorkerName,
     #[serde(flatten)]
@@ -20,6 +21,8 @@ pub struct Worker {
     pub request_id: Option<String>,
     pub phase: Phase,
     pub phase_since: Timestamp,
+    /// An operator has asked for it to be left alone until then.
+    pub kept_until: Option<Timestamp>,
 }
 
 impl Worker {
@@ -49,7 +52,12 @@ impl Worker {
             request_id: None,
             phase: Phase::Intended,
             phase_since: now,
+            kept_until: None,
         }
+    }
+
+    pub fn is_kept(&self, now: Timestamp) -> bool {
+        self.kept_until > Some(now)
     }
 
     pub fn is_check(&self) -> bool {
@@ -76,7 +84,7 @@ impl Worker {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "state", content = "cause", rename_all = "snake_case")]
 pub enum Phase {
     /// Recorded, and the create may or may not have reached the cloud.
@@ -114,13 +122,15 @@ impl Phase {
 }
 
 /// Why a worker goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Departure {
     Idle,
     OnlyGuests,
     MakingRoom,
     Preempted,
+    Drained,
+    Deleted,
     Lifetime,
     Outdated,
     Refused,
@@ -135,11 +145,13 @@ pub enum Departure {
 }
 
 impl Departure {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Idle,
         Self::OnlyGuests,
         Self::MakingRoom,
         Self::Preempted,
+        Self::Drained,
+        Self::Deleted,
         Self::Lifetime,
         Self::Outdated,
         Self::Refused,
@@ -156,7 +168,14 @@ impl Departure {
     pub fn is_failure(self) -> bool {
         !matches!(
             self,
-            Self::Idle | Self::OnlyGuests | Self::MakingRoom | Self::Preempted | Self::Lifetime | Self::Outdated
+            Self::Idle
+                | Self::OnlyGuests
+                | Self::MakingRoom
+                | Self::Preempted
+                | Self::Drained
+                | Self::Deleted
+                | Self::Lifetime
+                | Self::Outdated
         )
     }
 
@@ -173,6 +192,8 @@ impl fmt::Display for Departure {
             Self::OnlyGuests => "ran only guests' jobs past its grace",
             Self::MakingRoom => "making room for a better claim",
             Self::Preempted => "its jobs are evicted for a better claim",
+            Self::Drained => "drained on request",
+            Self::Deleted => "deleted on request",
             Self::Lifetime => "reached max_lifetime",
             Self::Outdated => "built from an earlier configuration",
             Self::Refused => "could not be created",
@@ -189,7 +210,7 @@ impl fmt::Display for Departure {
 }
 
 /// What is known about a worker that failed, kept after it is gone. It holds no secret.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Failure {
     pub at: Timestamp,
     pub worker: WorkerName,
@@ -215,7 +236,7 @@ impl fmt::Display for Failure {
 }
 
 /// An empty slot of an offer, as a real worker advertised it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Template {
     pub recipe: RecipeId,
     /// The flavor's size at the time.
@@ -236,6 +257,13 @@ pub enum Write {
     Failure(Failure),
     Eviction(Eviction),
     PastUsage(PastUsage),
+    /// A worker's last record, and when it went.
+    Gone(Worker, Timestamp),
+    Request(Filed),
+    Pauses(Vec<Pause>),
+    /// To be added to what is there.
+    Spent(Account, Spent),
+    Entry(Entry),
 }
 
 /// What the store holds, which is all that a restart needs.
@@ -248,4 +276,10 @@ pub struct Stored {
     /// Those that are open or recent, oldest first.
     pub evictions: Vec<Eviction>,
     pub past_usage: PastUsage,
+    /// Those that are open or recent.
+    pub requests: Vec<Filed>,
+    pub pauses: Vec<Pause>,
+    /// Each group's core-hours on each day of the last year.
+    pub held: BTreeMap<(GroupName, Day), f64>,
+    pub last_entry: u64,
 }

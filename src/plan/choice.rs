@@ -1,14 +1,26 @@
 //! Which offers could serve a request.
 
 use super::{GateId, Offer, Request, pack::Load};
-use crate::model::{Dimension, Reason, Resources};
+use crate::model::{Ask, Dimension, Reason, Resources};
 
-/// What one new worker takes off each request, by its index in the queue. A worker that is booted
-/// for jobs also serves a floor, or as a canary.
+/// What one new worker takes off each request, by its index in the queue. Whatever it is booted for,
+/// it also serves a floor, as a canary, and one filed request.
 pub fn served(queue: &[Request<'_>], load: &Load<'_>) -> Vec<(usize, u64)> {
-    let for_workers =
-        queue.iter().enumerate().filter(|(_, request)| !request.is_for_jobs() && request.may_boot(load.offer));
-    load.jobs.iter().copied().chain(for_workers.map(|(index, request)| (index, request.count.min(1)))).collect()
+    let (offer, charge) = (&load.offer.key, load.offer.charge);
+    let others = queue
+        .iter()
+        .enumerate()
+        .filter(|(_, request)| !request.is_for_jobs() && request.count > 0 && request.may_boot(load.offer));
+    let filed = others
+        .clone()
+        .filter(|(_, request)| request.ask.is_some())
+        .min_by_key(|(index, request)| (*index != load.lead, request.place()));
+    let others = others.filter(|(_, request)| request.ask.is_none()).chain(filed);
+    load.jobs
+        .iter()
+        .copied()
+        .chain(others.map(|(index, request)| (index, request.count.min(request.met_by(offer, charge)))))
+        .collect()
 }
 
 pub fn gates_for<'o>(request: &Request<'_>, offer: &'o Offer) -> impl Iterator<Item = GateId> + use<'o> {
@@ -30,7 +42,15 @@ pub fn candidates<'o>(request: &Request<'_>, offers: &'o [Offer]) -> Result<Vec<
     if fitting.iter().any(|offer| request.shape.fits_in(offer.room)) {
         fitting.retain(|offer| request.shape.fits_in(offer.room));
     }
-    if fitting.is_empty() { Err(Reason::Requirements { worker_seen }) } else { Ok(fitting) }
+    let largest = offers.iter().map(|offer| offer.charge.memory).max().unwrap_or(0);
+    match request.ask {
+        _ if !fitting.is_empty() => Ok(fitting),
+        Some(&Ask::Cpus { memory_per_cpu: needs, .. }) if needs > largest => {
+            Err(Reason::TooLarge { dimension: Dimension::Memory, needs, largest })
+        }
+        Some(_) => Err(Reason::NoFlavor),
+        None => Err(Reason::Requirements { worker_seen }),
+    }
 }
 
 fn large_enough(shape: Resources, offers: &[Offer]) -> Result<Vec<&Offer>, Reason> {

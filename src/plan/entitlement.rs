@@ -83,9 +83,9 @@ fn new_workers<'o>(mut queue: Vec<Request<'_>>, offers: &'o [Offer], empty: &Led
         candidates.retain(|offer| empty.admit_at(&offer.key, offer.charge, Horizon::Later).is_ok());
         while queue[lead].count > 0 && left > 0 {
             let Some(load) = pack::least_waste(&candidates, &queue, lead) else { break };
-            let repeats = load.jobs.iter().map(|&(index, count)| queue[index].count / count).min();
-            let count = repeats.filter(|_| queue[lead].is_for_jobs()).unwrap_or(1).clamp(1, left);
-            choice::served(&queue, &load)
+            let served = choice::served(&queue, &load);
+            let count = served.iter().map(|&(index, each)| queue[index].count / each).min().unwrap_or(1).clamp(1, left);
+            served
                 .into_iter()
                 .for_each(|(index, each)| queue[index].count = queue[index].count.saturating_sub(each * count));
             runs.push(Run { offer: &load.offer.key, charge: load.offer.charge, count, exists: false });

@@ -90,6 +90,41 @@ fn place(request: &mut Request<'_>, most: u64, room: &mut Room, as_guest: bool, 
     }
 }
 
+/// Gives each filed request the group's workers that meet it, busy or not, and leaves it the rest to ask for.
+pub fn hold_for_filed(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) {
+    let mut filed: Vec<_> = snapshot.requests.iter_mut().filter(|request| request.ask.is_some()).collect();
+    filed.sort_by_key(|request| request.place());
+    let staying =
+        snapshot.rooms.iter().filter_map(|room| room.worker.as_ref()).filter(|worker| worker.activity.stays());
+    let mut workers: Vec<_> = staying.filter(|_| !filed.is_empty()).collect();
+    // A worker stays with the request that it was booted for or last had, as another might not meet that one.
+    let held_before: BTreeMap<_, _> =
+        snapshot.old_holdings.iter().flat_map(|(id, names)| names.iter().map(move |name| (name, id))).collect();
+    let is_spare = |worker: &RoomWorker| worker.activity.is_spare() && !plan.wanted.contains(&worker.name);
+    workers.sort_by_key(|worker| {
+        (is_spare(worker), worker.activity == Activity::Arriving, std::cmp::Reverse(worker.charge))
+    });
+    let mut by_group = super::by_group(workers.into_iter(), |worker| worker.offer.group.clone());
+    for only_its_own in [true, false] {
+        for request in &mut filed {
+            let Some(workers) = by_group.get_mut(policy.groups[&request.group].home()) else { continue };
+            workers.retain(|worker| {
+                let met = request.met_by(&worker.offer, worker.charge).min(request.count);
+                if met == 0 || (only_its_own && held_before.get(&worker.name) != Some(&&request.id)) {
+                    return true;
+                }
+                match worker.activity {
+                    Activity::Arriving => plan.settle(request, met, Reason::Booting),
+                    _ => request.count -= met,
+                }
+                plan.wanted.insert(worker.name.clone());
+                plan.holdings.entry(request.id.clone()).or_default().push(worker.name.clone());
+                false
+            });
+        }
+    }
+}
+
 /// Keeps `min_workers` of each group's workers, and asks for those that are missing. Returns the
 /// workers that nothing but a floor keeps.
 pub fn keep_floors(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) -> BTreeSet<WorkerName> {

@@ -57,8 +57,7 @@ impl<'s, 'a> Line<'s, 'a> {
         old_claims: Vec<Claim>,
     ) -> Self {
         let mut order: Vec<_> = (0..queue.len()).collect();
-        // A worker booted for jobs also serves a floor or as a canary, so those two come last.
-        order.sort_by_key(|&index| (!queue[index].is_for_jobs(), Reverse(queue[index].priority), queue[index].age));
+        order.sort_by_key(|&index| queue[index].place());
         let turn = old_claims.iter().find(|claim| claim.is_turn);
         let turn = turn.and_then(|claim| queue.iter().position(|request| request.id == claim.request));
         let (served, hopeless) = Default::default();
@@ -94,7 +93,7 @@ impl<'s, 'a> Line<'s, 'a> {
         let lacks = match request.id {
             RequestId::Class(_) => !self.workers.iter().any(could_serve),
             RequestId::Canary(..) => true,
-            RequestId::Floor(_) => false,
+            RequestId::Floor(_) | RequestId::Filed(_) => false,
         };
         lacks && request.count > 0 && !self.served.contains(&lead)
     }
@@ -264,6 +263,9 @@ impl Pass<'_, '_> {
     }
 
     fn explain(&mut self, line: &mut Line<'_, '_>) {
+        let is_in_line = |request: &&Request<'_>| request.count > 0 && choice::candidates(request, line.offers).is_ok();
+        let in_line = line.order.iter().map(|&index| &line.queue[index]).filter(is_in_line);
+        self.plan.queues.insert(line.group.clone(), in_line.map(|request| request.id.clone()).collect());
         for request in line.queue.iter_mut().filter(|request| request.count > 0) {
             let (count, reason) = (request.count, self.obstacle(request, line.offers));
             self.plan.settle(request, count, reason);

@@ -77,6 +77,8 @@ pub struct Ledger {
     limits: BTreeMap<Scope, Usage>,
     charged: BTreeMap<Scope, [Usage; 3]>,
     pub shares: Shares,
+    /// The groups that get only their guarantee, each with the reason.
+    pub over_budget: BTreeMap<GroupName, Reason>,
     pub claims: Vec<Claim>,
 }
 
@@ -91,7 +93,12 @@ impl Ledger {
 
     /// The same limits, with nothing charged.
     pub fn emptied(&self) -> Self {
-        Self { limits: self.limits.clone(), shares: self.shares.clone(), ..Self::default() }
+        Self {
+            limits: self.limits.clone(),
+            shares: self.shares.clone(),
+            over_budget: self.over_budget.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn limit(&self, scope: &Scope) -> Usage {
@@ -153,6 +160,11 @@ impl Ledger {
             })?;
         }
         let (shares, used) = (&self.shares, |group| self.of_group(group, horizon));
+        if let Some(reason) =
+            self.over_budget.get(&offer.group).filter(|_| !shares.guarantees(&offer.group, used(&offer.group), charge))
+        {
+            return check(&Scope::Group(offer.group.clone()), Usage::NONE, &|_| reason.clone());
+        }
         let mut free = shares.capacity - self.charged(&Scope::All, horizon);
         for group in shares.keepers.iter().filter(|group| **group != offer.group) {
             free = free - shares.kept(group, used(group));

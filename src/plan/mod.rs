@@ -46,6 +46,10 @@ pub struct Plan {
     pub wanted: BTreeSet<WorkerName>,
     /// For each request, all of its count by reason.
     pub outcomes: BTreeMap<RequestId, Vec<(u64, Reason)>>,
+    /// The workers that each filed request has.
+    pub holdings: BTreeMap<RequestId, Vec<WorkerName>>,
+    /// The requests of each group that are left without a place, the first in line first.
+    pub queues: BTreeMap<GroupName, Vec<RequestId>>,
     pub entitlements: BTreeMap<GroupName, Usage>,
     /// To be handed to the next pass.
     pub claims: Vec<Claim>,
@@ -83,15 +87,40 @@ pub fn plan(policy: &Policy, snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     plan
 }
 
+/// Why a request could not be met even if nobody else wanted anything. `ledger` has nothing charged.
+pub fn why_never(request: &Request<'_>, offers: &[Offer], mut ledger: Ledger) -> Option<Reason> {
+    let (mut queue, mut obstacle) = ([request.clone()], None);
+    let mut fitting = match choice::candidates(request, offers) {
+        Ok(candidates) => candidates,
+        Err(reason) => return Some(reason),
+    };
+    while queue[0].count > 0 {
+        let Some(load) = pack::least_waste(&fitting, &queue, 0) else { return obstacle };
+        let Offer { key, charge, .. } = load.offer;
+        match ledger.obstacle(key, *charge) {
+            None => {
+                ledger.charge(key, *charge, Horizon::Now);
+                queue[0].count -= request.met_by(key, *charge).min(queue[0].count);
+            }
+            found => {
+                obstacle = found;
+                fitting.retain(|offer| offer.key != *key);
+            }
+        }
+    }
+    None
+}
+
 fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     snapshot.requests.sort_by_key(|request| std::cmp::Reverse(pack::weight(request.shape)));
     guests::place_owners(policy, &mut snapshot.requests, &mut snapshot.rooms, &mut plan);
     fit::place_on_rooms(policy, &mut snapshot, &mut plan);
     guests::make_way(policy, &mut snapshot.requests, &mut snapshot.rooms, &mut plan);
+    fit::hold_for_filed(policy, &mut snapshot, &mut plan);
     let floors = fit::keep_floors(policy, &mut snapshot, &mut plan);
 
-    let Snapshot { requests, rooms, offers, mut gates, mut ledger, old_claims, past_usage } = snapshot;
+    let Snapshot { requests, rooms, offers, mut gates, mut ledger, old_claims, past_usage, .. } = snapshot;
     let workers = || rooms.iter().filter_map(|room| room.worker.as_ref());
     let givers = release_spare(workers(), &floors, &mut ledger, &mut plan);
     let waiting = requests.into_iter().filter(|request| request.count > 0);
@@ -100,6 +129,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge));
     let entitlements = entitlement::entitlements(ledger.emptied(), in_use, &queues, &offers);
 
+    let givers = givers.into_iter().filter(|(worker, ..)| !worker.is_kept).collect();
     let mut givers = Givers::new(givers, &offers, &entitlements);
     givers.keep_limits(&mut ledger);
     let mut old_claims =
@@ -131,7 +161,7 @@ fn release_spare<'r>(
     let mut held = Vec::new();
     for worker in workers {
         let (activity, is_floor) = (worker.activity, floors.contains(&worker.name));
-        let is_unused = activity.is_spare() && !is_floor && !plan.wanted.contains(&worker.name);
+        let is_unused = activity.is_spare() && !worker.is_kept && !is_floor && !plan.wanted.contains(&worker.name);
         let is_overdue = is_unused && matches!(activity, Activity::Spare { overdue: true, .. });
         if is_overdue {
             plan.fences.insert(

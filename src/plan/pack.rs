@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Offer, Request};
-use crate::model::{Resources, Usage};
+use crate::model::{Ask, Resources, Usage};
 
 /// A startd rounds each job's memory up to this many MiB (`MODIFY_REQUEST_EXPR_REQUESTMEMORY`),
 /// unless only the exact amount still fits.
@@ -37,6 +37,8 @@ pub fn cost(charge: Usage) -> u128 {
 #[derive(Clone, Debug)]
 pub struct Load<'o> {
     pub offer: &'o Offer,
+    /// The request that it is booted for.
+    pub lead: usize,
     /// Each is an index into the queue, and a count.
     pub jobs: Vec<(usize, u64)>,
     value: u128,
@@ -46,7 +48,7 @@ impl<'o> Load<'o> {
     /// Fills a worker with the request whose turn it is, and then with the largest jobs that fit.
     fn new(offer: &'o Offer, queue: &[Request<'_>], left: &[u64], lead: usize) -> Self {
         let mut free = if queue[lead].shape.fits_in(offer.room) { offer.room } else { offer.best_case() };
-        let mut load = Self { offer, jobs: Vec::new(), value: 0 };
+        let mut load = Self { offer, lead, jobs: Vec::new(), value: 0 };
         for index in std::iter::once(lead).chain((0..queue.len()).filter(|&index| index != lead)) {
             let request = &queue[index];
             if left[index] > 0 && request.is_for_jobs() && request.may_boot(offer) {
@@ -57,6 +59,15 @@ impl<'o> Load<'o> {
             if free.cpus == 0 {
                 break;
             }
+        }
+        if let Some(ask) = queue[lead].ask {
+            let met = ask.met_by(&offer.key, offer.charge).min(left[lead]);
+            load.value = match *ask {
+                Ask::Cpus { memory_per_cpu, .. } => {
+                    weight(Resources { cpus: met, memory: met * memory_per_cpu, ..Resources::NONE })
+                }
+                Ask::Workers { .. } => load.cost(),
+            };
         }
         load
     }
@@ -82,6 +93,9 @@ pub fn least_waste<'o>(offers: &[&'o Offer], queue: &[Request<'_>], lead: usize)
     // Of equals, `max_by` returns the last, and the first offer is the one to prefer.
     let fullest = loads.iter().rev().max_by(|a, b| a.compare(b))?;
 
+    if queue[lead].ask.is_some() {
+        return Some(fullest.clone());
+    }
     // The fullest worker may leave a remainder that makes one larger worker the better end.
     let jobs: u64 = left.iter().zip(queue).filter(|(_, request)| request.is_for_jobs()).map(|(left, _)| left).sum();
     let takes_all = |load: &&Load<'_>| load.jobs.iter().map(|(_, count)| count).sum::<u64>() == jobs;

@@ -6,7 +6,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{Activity, Cost, Horizon, Ledger, Offer, RoomWorker, Take, ledger::Shortage};
-use crate::model::{Claimant, Ground, GroupName, Usage, WorkerName};
+use crate::model::{Claimant, Ground, GroupName, Reason, Usage, WorkerName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
@@ -154,7 +154,10 @@ impl<'r> Givers<'r> {
     fn next(&mut self, ledger: &Ledger, need: &Need<'_>, step: Step, shortage: &Shortage) -> Option<(usize, Ground)> {
         let claimed = self.used(ledger, &need.offer.key.group) + need.offer.charge;
         let (mut best, mut wants_costs, mut lacks_costs) = (None, false, self.lacks_costs);
-        for (&group, donor) in &self.donors {
+        let can_help = |group: &GroupName| {
+            shortage.reason != Reason::NotRestartable || ledger.shares.not_restartable.contains(group)
+        };
+        for (&group, donor) in self.donors.iter().filter(|(group, _)| can_help(group)) {
             let used = self.used(ledger, group);
             let list = if step <= Step::Evict { &donor.for_evicting } else { &donor.for_fencing };
             let mut refused = None;
@@ -175,8 +178,11 @@ impl<'r> Givers<'r> {
                 if step == Step::Evict && !giver.is_idle() {
                     wants_costs = true;
                     lacks_costs |= giver.worker.cost == Cost::Unknown;
-                    if !giver.worker.cost.allows(ground) {
-                        continue;
+                    match giver.worker.cost {
+                        // These come last.
+                        Cost::Spared => break,
+                        cost if !cost.allows(ground) => continue,
+                        _ => {}
                     }
                 }
                 let entitled = self.entitlements.get(group).map_or(0, |usage| usage.get(shortage.dimension));
@@ -193,8 +199,17 @@ impl<'r> Givers<'r> {
         (!lacks_costs || self.all[index].is_idle()).then_some((index, ground))
     }
 
-    /// Fences workers until each stated limit holds again, from the groups with the least claim.
+    /// Fences workers until each budget and stated limit holds again, from the groups with the least claim.
     pub fn keep_limits(&mut self, ledger: &mut Ledger) {
+        let over_budget = ledger.over_budget.keys().filter_map(|group| self.donors.get(group));
+        for index in over_budget.flat_map(|donor| donor.for_fencing.clone()).collect::<Vec<_>>() {
+            let RoomWorker { offer, charge, .. } = self.all[index].worker;
+            if !ledger.shares.guarantees(&offer.group, ledger.of_group(&offer.group, Horizon::Later) - *charge, *charge)
+            {
+                self.set_taken(ledger, index, Horizon::Later, true);
+                self.taken.push((index, Horizon::Later, Take { claimant: None, evicts: false }));
+            }
+        }
         for scope in ledger.stated_limits() {
             while let Some((dimension, ..)) = ledger.charged(&scope, Horizon::Later).excess_over(ledger.limit(&scope)) {
                 let helps = |index: &&usize| {

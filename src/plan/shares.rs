@@ -77,11 +77,12 @@ impl Shares {
 
     /// The dimensions of the guarantee that such a worker draws on, each with the guarantee.
     fn drawn(&self, group: &GroupName, charge: Usage) -> impl Iterator<Item = (Dimension, u64)> {
-        self.of(group)
-            .guarantee
-            .amounts()
-            .into_iter()
-            .filter(move |&(dimension, own)| own > 0 && charge.get(dimension) > 0)
+        let guarantee = self.of(group).guarantee;
+        // Otherwise a backlog of CPU jobs would make the group's GPUs count as borrowed.
+        let is_for_gpus = guarantee.gpus > 0 && charge.gpus > 0;
+        let named =
+            guarantee.amounts().into_iter().filter(move |&(dimension, own)| own > 0 && charge.get(dimension) > 0);
+        named.filter(move |&(dimension, _)| !is_for_gpus || dimension == Dimension::Gpus)
     }
 
     /// Whether one more worker, on top of `used`, would lie wholly within the guarantee.
@@ -124,7 +125,12 @@ impl Shares {
 
     pub fn rank(&self, group: &GroupName, used: Usage, is_guaranteed: bool) -> Rank {
         let share = self.of(group);
-        let parts = self.drawn(group, Usage::UNLIMITED).map(|(dimension, own)| used.get(dimension) as f64 / own as f64);
+        let parts = share
+            .guarantee
+            .amounts()
+            .into_iter()
+            .filter(|&(_, own)| own > 0)
+            .map(|(dimension, own)| used.get(dimension) as f64 / own as f64);
         match is_guaranteed {
             true => Rank::Guaranteed(sortable(parts.fold(0.0, f64::max))),
             false => {

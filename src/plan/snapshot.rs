@@ -13,6 +13,7 @@ pub struct Snapshot<'a> {
     pub gates: Vec<Gate>,
     pub ledger: Ledger,
     pub old_claims: Vec<Claim>,
+    pub old_holdings: BTreeMap<RequestId, Vec<WorkerName>>,
     pub past_usage: BTreeMap<GroupName, f64>,
 }
 
@@ -39,6 +40,7 @@ impl Snapshot<'_> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RequestId {
     Class(ClassId),
+    Filed(FiledId),
     /// A group's `min_workers`.
     Floor(GroupName),
     /// One worker of a changed recipe.
@@ -53,8 +55,10 @@ pub type Matches = BTreeMap<KindId, bool>;
 pub struct Request<'a> {
     pub id: RequestId,
     pub group: GroupName,
-    /// Empty for a request that counts workers and not jobs.
+    /// Empty for a request that does not count jobs.
     pub shape: Resources,
+    /// A filed request's, whose units it counts.
+    pub ask: Option<&'a Ask>,
     pub count: u64,
     /// Within its group the highest goes first, and of equals the least `age`.
     pub priority: i64,
@@ -71,6 +75,7 @@ impl<'a> Request<'a> {
             id,
             group,
             shape: Resources::default(),
+            ask: None,
             count,
             priority: 0,
             age: Default::default(),
@@ -89,10 +94,21 @@ impl<'a> Request<'a> {
     }
 
     pub fn may_boot(&self, offer: &Offer) -> bool {
-        match &self.id {
-            RequestId::Canary(_, site) => *site == offer.key.site,
-            RequestId::Class(_) | RequestId::Floor(_) => self.accepts(offer.kind),
+        self.accepts(offer.kind) && self.met_by(&offer.key, offer.charge) > 0
+    }
+
+    /// How much of a request that does not count jobs one such worker meets.
+    pub fn met_by(&self, offer: &OfferKey, charge: Usage) -> u64 {
+        match (&self.id, self.ask) {
+            (RequestId::Canary(_, site), _) => u64::from(*site == offer.site),
+            (_, Some(ask)) => ask.met_by(offer, charge),
+            _ => 1,
         }
+    }
+
+    /// Its place in its group's queue. A worker booted for anything else also serves a floor or as a canary.
+    pub fn place(&self) -> impl Ord + use<> {
+        (matches!(self.id, RequestId::Floor(_) | RequestId::Canary(..)), std::cmp::Reverse(self.priority), self.age)
     }
 }
 
@@ -121,6 +137,8 @@ pub struct RoomWorker {
     pub guests_priority: i32,
     /// Its group has `preemption = "report"`, so it goes only if it is idle.
     pub is_only_reported: bool,
+    /// An operator has asked for it to be left alone.
+    pub is_kept: bool,
     /// The jobs that it was booted for. Packing them anew could leave some over, and boot again.
     pub booted_for: Vec<(RequestId, u64)>,
 }

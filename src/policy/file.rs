@@ -6,14 +6,17 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Attribute, HostPattern, IdleGrace, Member, Preemption, error::Problem, values::*};
-use crate::model::{MiB, Stage};
+use crate::model::{MiB, Period, Stage};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
     pub name: Option<Name>,
     pub listen: Option<SocketAddr>,
+    pub socket: Option<PathBuf>,
     pub database: Option<String>,
+    #[serde(default)]
+    pub api: Api,
     #[serde(default)]
     pub pool: Pool,
     #[serde(default)]
@@ -26,6 +29,40 @@ pub struct File {
     pub defaults: Group,
     #[serde(default)]
     pub group: BTreeMap<Name, Spanned<Group>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Api {
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub behind_proxy: Option<bool>,
+    pub requests_per_second: Option<Count>,
+    pub admins: Option<Vec<Member>>,
+    #[serde(default)]
+    pub issuer: BTreeMap<Name, Issuer>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Issuer {
+    pub url: Line,
+    pub audiences: Vec<Line>,
+    pub groups_claim: Option<Line>,
+    pub cacert: Option<PathBuf>,
+    #[serde(default)]
+    pub members: BTreeMap<String, Name>,
+    #[serde(default)]
+    pub managers: BTreeMap<String, Name>,
+    #[serde(default)]
+    pub admins: Vec<String>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { core_hours = 10000, per = \"month\" }")]
+pub struct Budget {
+    pub core_hours: Count,
+    pub per: Caseless<Period>,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,11 +130,12 @@ pub struct Flavor {
     pub memory: Option<MiB>,
     pub disk: Option<MiB>,
     pub gpus: Option<Count>,
+    pub price: Option<Price>,
 }
 
 impl From<Line> for Flavor {
     fn from(name: Line) -> Self {
-        Self { name, cpus: None, memory: None, disk: None, gpus: None }
+        Self { name, cpus: None, memory: None, disk: None, gpus: None, price: None }
     }
 }
 
@@ -129,6 +167,9 @@ pub struct Amounts {
 #[serde(deny_unknown_fields)]
 pub struct Group {
     pub members: Option<Vec<Member>>,
+    pub managers: Option<Vec<Member>>,
+    pub max_request_duration: Option<Span>,
+    pub budget: Option<Budget>,
     pub runs_on: Option<Vec<Name>>,
     pub machines: Option<Vec<HostPattern>>,
     pub accounting_groups: Option<Vec<AccountingName>>,

@@ -32,6 +32,9 @@ pub fn groups(
     }
     let built_in = Group {
         members: Vec::new(),
+        managers: Vec::new(),
+        max_request_duration: MAX_LIFETIME,
+        budget: None,
         machines: Vec::new(),
         accounting_groups: Vec::new(),
         runs_on: Vec::new(),
@@ -79,6 +82,12 @@ fn overlay(base: &Group, group: file::Group, position: usize) -> Group {
     let own_setup = setup(group.start, [group.ready_check, group.script, group.condor_config], group.attributes);
     Group {
         members: group.members.unwrap_or_default(),
+        managers: group.managers.unwrap_or_else(|| base.managers.clone()),
+        max_request_duration: group.max_request_duration.map_or(base.max_request_duration, |span| span.0),
+        budget: group
+            .budget
+            .map(|budget| Budget { core_hours: budget.core_hours.0, per: budget.per.0 })
+            .or(base.budget),
         machines: group.machines.unwrap_or_default(),
         accounting_groups: accounting_names(group.accounting_groups),
         runs_on: group.runs_on.into_iter().flatten().map(|Name(name)| name.into()).collect(),
@@ -110,6 +119,7 @@ fn refuse_worker_keys(name: &str, home: &str, group: &file::Group) -> Result<(),
         ("max_work_lost", group.max_work_lost.is_some()),
         ("max_evictions", group.max_evictions.is_some()),
         ("guests_make_way", group.guests_make_way.is_some()),
+        ("budget", group.budget.is_some()),
         ("idle_grace", group.idle_grace.is_some()),
         ("min_workers", group.min_workers.is_some()),
         ("max_lifetime", group.max_lifetime.is_some()),
@@ -147,7 +157,7 @@ fn accounting_names(written: Option<Vec<AccountingName>>) -> Vec<String> {
     written.into_iter().flatten().map(|AccountingName(name)| name).collect()
 }
 
-fn no_such_group(name: &str, groups: &BTreeMap<GroupName, Group>) -> String {
+pub fn no_such_group(name: &str, groups: &BTreeMap<GroupName, Group>) -> String {
     format!("there is no group `{name}`; {}", suggest(name, groups.keys().map(|name| &**name)))
 }
 

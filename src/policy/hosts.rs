@@ -64,6 +64,7 @@ impl HostPattern {
 }
 
 /// Some hosts, or with `None` all.
+#[derive(Clone)]
 pub struct HostSet(Option<Vec<Regex>>);
 
 impl HostSet {
@@ -79,6 +80,7 @@ impl HostSet {
 }
 
 /// Which hosts the hook covers, and whose each machine is.
+#[derive(Clone)]
 pub struct Coverage {
     pub schedds: HostSet,
     machines: HostSet,

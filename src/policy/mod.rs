@@ -1,5 +1,6 @@
 //! The configuration, checked and with its defaults filled in. A [`Policy`] is always valid.
 
+mod api;
 mod directory;
 mod error;
 mod file;
@@ -17,19 +18,19 @@ use std::{
     collections::BTreeMap,
     fmt,
     io::Read,
-    net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
+pub use api::{Api, Issuer, is_private, socket_in, spare_socket};
 pub use directory::{Doubt, UnixGroups};
 pub use error::ConfigError;
 pub use hosts::{Coverage, HostPattern};
 pub use recipe::{Identity, Recipe};
 pub use roster::Roster;
 use serde::Serialize;
-pub use shares::{Preemption, Protection, Share, Sharing};
+pub use shares::{Budget, Preemption, Protection, Share, Sharing};
 
 use crate::model::{BrokerName, FlavorName, GroupName, MiB, Resources, SiteName, Stage, Usage};
 
@@ -38,7 +39,7 @@ const LARGEST_FILE: u64 = 16 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub name: Option<BrokerName>,
-    pub listen: SocketAddr,
+    pub api: Api,
     pub database: PathBuf,
     pub pool: PoolPolicy,
     pub hook: HookPolicy,
@@ -71,6 +72,8 @@ pub struct HookPolicy {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Site {
     pub limit: Usage,
+    /// For an hour.
+    pub prices: BTreeMap<FlavorName, f64>,
     pub max_booting: u64,
     pub join_timeout: Duration,
     pub setup: Setup,
@@ -154,6 +157,10 @@ pub enum Attribute {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub members: Vec<Member>,
+    /// Who may file requests, and for how long at most.
+    pub managers: Vec<Member>,
+    pub max_request_duration: Duration,
+    pub budget: Option<Budget>,
     /// Its physical machines.
     pub machines: Vec<HostPattern>,
     /// The site's accounting groups that stand for it, in lower case.
@@ -216,12 +223,16 @@ pub enum IdleGrace {
 
 impl Policy {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self::parse(&Self::read(path)?, &std::path::absolute(path)?)?)
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<String> {
         let mut text = String::new();
         std::fs::File::open(path)
             .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
             .with_context(|| format!("cannot read the configuration {}", path.display()))?;
         ensure!(text.len() as u64 <= LARGEST_FILE, "{} is larger than {}", path.display(), MiB(LARGEST_FILE >> 20));
-        Ok(Self::parse(&text, &std::path::absolute(path)?)?)
+        Ok(text)
     }
 
     /// `path` names the file in errors, and relative paths start beside it.

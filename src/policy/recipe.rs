@@ -36,6 +36,9 @@ pub struct Recipe {
     /// A worker that stays unclaimed for this long powers itself off.
     #[serde(skip)]
     pub abandon_after: Duration,
+    /// The same, for one that a request may hold.
+    #[serde(skip)]
+    pub abandon_held_after: Duration,
     #[serde(skip)]
     pub token_lifetime: Duration,
 }
@@ -53,7 +56,7 @@ impl Recipe {
             SiteKind::Local(_) => None,
         };
         let longest_idle = match group.idle_grace {
-            _ if group.min_workers > 0 => group.max_lifetime,
+            _ if group.min_workers > 0 || !group.managers.is_empty() => group.max_lifetime,
             IdleGrace::Fixed(grace) => grace,
             IdleGrace::Auto => IdleGrace::LONGEST_AUTO,
         };
@@ -65,6 +68,7 @@ impl Recipe {
             setup: site.setup.clone().followed_by(&group.setup),
             server,
             abandon_after: site.join_timeout + longest_idle + minutes(60),
+            abandon_held_after: site.join_timeout + group.max_lifetime + minutes(60),
             // The token must also outlast the last job, which retirement never cuts short.
             token_lifetime: site.join_timeout + group.max_lifetime + minutes(60 * 24 * 60),
         }

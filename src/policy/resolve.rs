@@ -28,7 +28,7 @@ pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
     let groups = groups::groups(file.defaults, file.group)?;
     let policy = Policy {
         name: file.name.map(|Name(name)| name.into()),
-        listen: file.listen.unwrap_or(([127, 0, 0, 1], 8470).into()),
+        api: Api::new((file.listen, file.socket, file.api), directory, &database, &groups)?,
         database,
         pool: PoolPolicy {
             collector: text(file.pool.collector),
@@ -62,7 +62,7 @@ pub fn refuse(table: &str, keys: &[(&str, bool)], why: &str) -> Result<(), Probl
     }
 }
 
-fn database(url: Option<&str>, directory: &Path) -> Result<PathBuf, Problem> {
+pub fn database(url: Option<&str>, directory: &Path) -> Result<PathBuf, Problem> {
     let path = url.unwrap_or("sqlite:updraft.db").trim().strip_prefix("sqlite:");
     match path.map(|path| path.strip_prefix("//").unwrap_or(path)) {
         Some(path) if !path.is_empty() && !path.contains('?') && path != ":memory:" => Ok(directory.join(path)),
@@ -106,6 +106,11 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
     let texts = [site.ready_check.take(), site.script.take(), site.condor_config.take()];
     Ok(Site {
         limit: limit(site.limit),
+        prices: site
+            .flavors
+            .iter()
+            .filter_map(|flavor| Some((flavor.0.name.0.as_str().into(), flavor.0.price?.0)))
+            .collect(),
         max_booting: count(site.max_booting).unwrap_or(MAX_BOOTING),
         join_timeout: site.join_timeout.map_or(JOIN_TIMEOUT, |span| span.0),
         setup: setup(site.start.take(), texts, std::mem::take(&mut site.attributes)),
@@ -123,7 +128,7 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
 fn openstack(table: &str, site: file::Site, directory: &Path) -> Result<OpenStackSite, Problem> {
     refuse(table, &[("directory", site.directory.is_some())], "only a local site has this key; remove it")?;
     let is_sized = site.flavors.iter().any(|f| f.0.cpus.is_some() || f.0.memory.is_some() || f.0.disk.is_some());
-    refuse(table, &[("flavors", is_sized)], "sizes are read from the cloud; give only `name` and `gpus`")?;
+    refuse(table, &[("flavors", is_sized)], "sizes are read from the cloud; give only `name`, `gpus` and `price`")?;
     let volume_gib = site.volume.as_ref().map(|volume| volume.size.0.div_ceil(1024));
     let is_tiny = site.volume.as_ref().is_some_and(|volume| volume.size < MiB(1024));
     refuse(table, &[("volume", is_tiny)], "a bare number is MiB; give a size such as \"100GiB\"")?;

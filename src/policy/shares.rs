@@ -11,7 +11,7 @@ use super::{
     file,
     resolve::{count, refuse},
 };
-use crate::model::{GroupName, Usage, minutes};
+use crate::model::{GroupName, Period, Usage, minutes};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sharing {
@@ -31,6 +31,13 @@ pub struct Share {
     pub lend: Usage,
     pub priority: i32,
     pub weight: f64,
+}
+
+/// Past it, a group gets only its guarantee.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget {
+    pub core_hours: u64,
+    pub per: Period,
 }
 
 /// How a group's jobs are treated when their room is wanted.
@@ -140,14 +147,16 @@ pub(super) fn check(policy: &Policy) -> Result<(), Problem> {
 }
 
 fn check_guest(name: &GroupName, group: &Group, groups: &BTreeMap<GroupName, Group>) -> Result<(), Problem> {
-    let wants_it_back =
-        |host: &&GroupName| groups[*host].share.guarantee != Usage::NONE || groups[*host].guests_make_way;
+    let wants_it_back = |host: &&GroupName| {
+        let Group { share, protection, guests_make_way, .. } = &groups[*host];
+        *guests_make_way
+            || share.guarantee != Usage::NONE
+            || (protection.restartable && groups.values().any(|group| group.share.guarantee != Usage::NONE))
+    };
     match group.runs_on[1..].iter().find(wants_it_back) {
         Some(host) if !groups[group.home()].protection.restartable => Err(Problem::at(
             format!("group.{name}.runs_on"),
-            format!(
-                "work that is not restartable cannot be a guest of {host}, which must be able to take its room back"
-            ),
+            format!("work that is not restartable cannot be a guest of {host}, whose room may have to be taken back"),
         )),
         _ => Ok(()),
     }

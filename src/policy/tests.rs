@@ -73,6 +73,15 @@ fn a_mistake_is_named_with_its_line_its_key_and_what_to_do() {
             "guarantee = { cpus = 1 }\n[group.x]\nrestartable = false\nruns_on = ['x', 'juno']",
             "11: group.x.runs_on: work that is not restartable cannot be a guest of juno",
         ),
+        (
+            "budget = { core_hours = 1, per = 'Moth' }",
+            "8: group.juno.budget.per: `moth` is not known; did you mean `month`?",
+        ),
+        ("[api]\ntls_cert = 'c'", "9: api.tls_cert: give both"),
+        (
+            "[api.issuer.x]\nurl = 'http://iam.example.org'\naudiences = ['a']",
+            "9: api.issuer.x.url: expected an https://",
+        ),
         ("[group.JUNO]", "6: group.juno: HTCondor ignores case"),
         ("[group.'a b']", "8: group.a b: \"a b\" is not a name"),
         ("[group.x]\nmembers = ['a,b']", "9: group.x.members: \"a,b\" is not a user, user@domain or @group"),
@@ -100,6 +109,23 @@ fn a_mistake_is_named_with_its_line_its_key_and_what_to_do() {
     for (addition, expected) in cases {
         let message = parse(&format!("{SMALLEST}{addition}\n")).unwrap_err().to_string();
         assert!(message.starts_with(&format!("/etc/updraft.toml:{expected}")), "{addition}\n{message}");
+    }
+}
+
+#[test]
+fn plain_http_is_only_for_loopback_or_a_proxy() {
+    let open = |api| {
+        parse(&format!("listen = '0.0.0.0:80'\n[api]\n{api}\n{SMALLEST}")).map(drop).map_err(|error| error.to_string())
+    };
+    assert!(open("").unwrap_err().contains("1: listen: plain HTTP off loopback"));
+    assert_eq!([open("behind_proxy = true"), open("tls_cert = 'c'\ntls_key = 'k'")], [Ok(()), Ok(())]);
+}
+
+#[test]
+fn the_socket_is_found_also_in_a_broken_file() {
+    for top in ["", "database = 'sqlite:/var/u.db' # x\r\n", "socket = 'run/s'\n"] {
+        let expected = parse(&format!("{top}{SMALLEST}")).unwrap().api.socket;
+        assert_eq!(socket_in(&format!("\u{feff}{top}oops = \n[group"), Path::new("/etc/updraft.toml")), expected);
     }
 }
 
@@ -163,6 +189,7 @@ fn the_manual_describes_every_key_and_its_examples_are_valid() {
         include_str!("../../docs/setup.md"),
         include_str!("../../docs/hook.md"),
         include_str!("../../docs/sharing.md"),
+        include_str!("../../docs/api.md"),
         include_str!("../../README.md"),
     ] {
         let examples: Vec<_> = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();

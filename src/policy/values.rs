@@ -29,7 +29,7 @@ macro_rules! from_text {
 }
 
 from_text!(Name, AttributeName, Line, Expression, Count, Span, Kind, MiB, IdleGrace, Member);
-from_text!(Stage, HostPattern, AccountingName, Priority, Weight, Wait, Preemption);
+from_text!(Stage, HostPattern, AccountingName, Priority, Weight, Wait, Preemption, Price);
 
 /// Of a broker, site or group. It ends up in host names, tags and token identities.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,6 +146,27 @@ impl FromStr for Weight {
     fn from_str(text: &str) -> Result<Self, String> {
         let weight = text.parse().ok().filter(|weight| (0.001..=1e6).contains(weight));
         weight.map(Self).ok_or_else(|| format!("`{text}` is not a number from 0.001 to 1000000"))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Price(pub f64);
+
+impl FromStr for Price {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let price = text.parse().ok().filter(|price| (0.0..=1e9).contains(price));
+        price.map(Self).ok_or_else(|| format!("`{text}` is not a price for an hour, such as 0.12"))
+    }
+}
+
+/// One of some words, in any case.
+#[derive(Clone, Copy)]
+pub struct Caseless<T>(pub T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Caseless<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        T::deserialize(de::value::StringDeserializer::new(String::deserialize(input)?.trim().to_lowercase())).map(Self)
     }
 }
 

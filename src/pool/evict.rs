@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::{
     Pool, Settings,
     ad::{Ad, quote},
+    hook::{SUBMITTER, submitter},
     queue::job_id,
     tool,
 };
@@ -21,8 +22,8 @@ const ATTRIBUTES: &str = "ClusterId,ProcId,GlobalJobId,JobStatus,UpdraftGroup,Re
                           TransferringOutput,TransferOutQueued,TransferOutStarted,PeriodicRemove,DAGManJobId,\
                           RoutedFromJobId,ServerTime";
 /// The dates keep a submit file from passing a job off as transferring.
-const TRANSFERRING: &str =
-    "TransferringOutput && max({TransferOutQueued ?: 0, TransferOutStarted ?: 0}) >= JobCurrentStartDate";
+const TRANSFERRING: &str = "TransferringOutput && max({TransferOutQueued ?: 0, TransferOutStarted ?: 0}) >= JobCurrentStartDate \
+    && max({TransferOutQueued ?: 0, TransferOutStarted ?: 0}) <= time()";
 const CHECKPOINTED: &str = "JobStatus == 2 && CommittedTime > 0";
 /// A command line has a limit.
 const JOBS_AT_ONCE: usize = 500;
@@ -89,9 +90,30 @@ impl Pool {
             ad.count("JobStatus") == Some(5) && ad.text("HoldReason").is_some_and(|text| text.starts_with(&self.mark()))
         };
         let us = if ads.iter().any(has_mark) { self.name_at(schedd).await? } else { String::new() };
-        let removes_holds = query.ids.len() > query.followed.len() && self.has_periodic_removal(schedd).await;
+        let removes_holds = query.has_victims && self.has_periodic_removal(schedd).await;
         let facts = |ad: &Ad| (job_id(ad), facts(ad, has_mark(ad) && is_held_by(ad, &us), removes_holds, clock));
         Ok(JobReading { jobs: ads.iter().map(facts).collect(), clock: Timestamp(0) + seconds(clock) })
+    }
+
+    /// One job, in the queue or lately gone from it.
+    pub async fn find_job(&self, id: JobId) -> Result<Option<FoundJob>> {
+        let (is_it, attributes) = (is_among([&id.id]), format!("{ATTRIBUTES},{SUBMITTER}"));
+        let mut ads = self.tools.query("condor_q", &["-name", &id.schedd, "-allusers"], &is_it, &attributes).await?;
+        if ads.is_empty() {
+            let arguments = ["-name", &id.schedd, "-scanlimit", HISTORY_DEPTH, "-match", "1"];
+            ads = self.tools.query("condor_history", &arguments, &is_it, &attributes).await.unwrap_or_default();
+        }
+        let Some(ad) = ads.pop() else { return Ok(None) };
+        let is_ours = ad.text("HoldReason").is_some_and(|text| text.starts_with(&self.mark()))
+            && is_held_by(&ad, &self.name_at(&id.schedd).await?);
+        let state = facts(&ad, is_ours, false, 0).state;
+        Ok(Some(FoundJob {
+            submitter: submitter(&ad),
+            detail: ad.text(if state == JobState::Running { "RemoteHost" } else { "HoldReason" }),
+            class: if state == JobState::Idle { self.class_of(&id.schedd, &is_it).await? } else { None },
+            state,
+            id,
+        }))
     }
 
     /// A policy that cannot be read may be one that removes held jobs.
@@ -175,6 +197,6 @@ fn facts(job: &Ad, is_our_hold: bool, schedd_removes_holds: bool, clock: u64) ->
         method: if is_at_risk { Method::Vacate } else { Method::Hold },
         is_transferring: number("JobStatus") == 6
             || (job.is_true("TransferringOutput")
-                && number("TransferOutQueued").max(number("TransferOutStarted")) >= start),
+                && (start..=clock).contains(&number("TransferOutQueued").max(number("TransferOutStarted")))),
     }
 }

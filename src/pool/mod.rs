@@ -83,6 +83,13 @@ impl Pool {
         })
     }
 
+    /// Goes on with what another has learnt to ask for, so that the jobs' classes stay the same.
+    pub fn take_over(&self, old: &Self) {
+        let (old, mut wanted) = (old.wanted(), self.wanted());
+        wanted.of_jobs.extend(old.of_jobs.iter().cloned());
+        wanted.of_slots_by_themselves.clone_from(&old.of_slots_by_themselves);
+    }
+
     fn wanted(&self) -> std::sync::MutexGuard<'_, Wanted> {
         self.wanted.lock().expect("no panic while it is held")
     }

@@ -28,10 +28,12 @@ impl Pool {
     /// The machine stops taking guests at once, and takes them again at `until` with no help from us.
     pub async fn close_to_guests(&self, slot: &str, until: Timestamp) -> Result<()> {
         let update = format!("UpdraftOwnerOnlyUntil = {}\n", until.0 / 1000);
-        self.tools.run_with_input("condor_update_machine_ad", &["-name", slot], &update).await.map(drop)
+        // It is for the whole startd, which 23.9 finds only by its own name.
+        let startd = slot.split_once('@').map_or(slot, |(_, startd)| startd);
+        self.tools.run_with_input("condor_update_machine_ad", &["-name", startd], &update).await.map(drop)
     }
 
-    /// Nothing in the job's ad can delay this.
+    /// Ends the job on a slot, or all on a machine. Nothing in a job's ad can delay this.
     pub async fn kill(&self, slot: &str) -> Result<()> {
         self.tools.run("condor_vacate", &["-fast", "-name", slot]).await.map(drop)
     }

@@ -34,10 +34,31 @@ pub struct Memory {
 }
 
 impl Pool {
+    fn class_attributes(&self) -> String {
+        let wanted = self.wanted();
+        let named = wanted.of_jobs.iter().map(String::as_str).filter(|name| !UNIQUE.contains(name));
+        [SUBMITTER, SUMMARY, CLASS].into_iter().chain(named).collect::<Vec<_>>().join(",")
+    }
+
+    /// The class that an idle job is in.
+    pub(super) async fn class_of(&self, schedd: &ScheddName, is_it: &str) -> Result<Option<ClassId>> {
+        let attributes = self.class_attributes();
+        let mut ads =
+            self.group_by(schedd, &format!("{IDLE} && {is_it}"), &format!("{attributes},ClusterId,ProcId")).await?;
+        Ok(ads.pop().map(|mut ad| {
+            let others = ad
+                .entries()
+                .filter(|(name, _)| !["clusterid", "procid"].contains(name))
+                .flat_map(|(_, value)| ad::references(value));
+            let named: BTreeSet<_> =
+                others.map(|reference| reference.name).chain(attributes.split(',').map(str::to_owned)).collect();
+            ["clusterid", "procid"].into_iter().filter(|name| !named.contains(*name)).for_each(|name| ad.remove(name));
+            class(schedd, &ad).id
+        }))
+    }
+
     pub async fn queue(&self, schedd: &ScheddName) -> Result<Queue> {
-        let named =
-            self.wanted().of_jobs.iter().filter(|name| !UNIQUE.contains(&name.as_str())).cloned().collect::<Vec<_>>();
-        let attributes = [[SUBMITTER, SUMMARY, CLASS].map(str::to_owned).into(), named].concat().join(",");
+        let attributes = self.class_attributes();
         let last = self.queues.lock().expect("no panic while it is held").remove(schedd);
         // The schedd logs each grouping, so a quiet one is first asked whether it has an idle job at all.
         let is_quiet =

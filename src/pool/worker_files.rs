@@ -99,7 +99,10 @@ pub(super) fn configuration(launch: &Launch, recipe: &Recipe) -> String {
         format!("UID_DOMAIN = {}", recipe.identity.uid_domain),
         format!("FILESYSTEM_DOMAIN = {}", recipe.filesystem_domain.as_deref().unwrap_or("$(NETWORK_HOSTNAME)")),
         format!("NUM_CPUS = {}", worker.size.cpus),
-        format!("STARTD_NOCLAIM_SHUTDOWN = {}", recipe.abandon_after.as_secs()),
+        format!(
+            "STARTD_NOCLAIM_SHUTDOWN = {}",
+            if launch.is_held { recipe.abandon_held_after } else { recipe.abandon_after }.as_secs()
+        ),
         include_str!("templates/worker.conf").to_owned(),
     ];
     lines.push(match recipe.server {
@@ -141,7 +144,7 @@ pub(super) fn configuration(launch: &Launch, recipe: &Recipe) -> String {
 }
 
 /// Which of its group's jobs the worker takes.
-fn admits(Launch { worker, first_call, first_call_for }: &Launch) -> String {
+fn admits(Launch { worker, first_call, first_call_for, .. }: &Launch) -> String {
     if worker.is_check() {
         return format!("TARGET.UpdraftCheck =?= {}", quote(&worker.name));
     }

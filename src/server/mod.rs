@@ -1,31 +1,134 @@
-//! The daemon's HTTP interface. It only reads, and shows no user's name and no secret.
+//! The daemon's HTTP interface. `/metrics` and `/healthz` are open and show no user's name; all under
+//! `/api/v1` needs a principal, and each handler says which role.
 
+mod auth;
+mod events;
+mod listen;
 mod metrics;
+mod oidc;
+mod operations;
+mod page;
+mod problem;
+mod reports;
+mod requests;
+mod tokens;
+
+use std::{ops::Deref, sync::Arc};
 
 use axum::{
     Json, Router,
-    extract::State,
+    extract::{DefaultBodyLimit, State},
     http::{StatusCode, header},
+    middleware,
     response::IntoResponse,
     routing::get,
 };
+pub use listen::Listeners;
+pub use page::Page;
+pub use problem::Problem;
 use serde_json::json;
+pub use tokens::NewToken;
+use utoipa::openapi::{
+    self, ContentBuilder, Ref, ResponseBuilder,
+    security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{daemon::View, model::seconds};
+use crate::{daemon::View, model::seconds, store::Store};
 
-pub fn router(view: View) -> Router {
-    Router::new()
+const LARGEST_BODY: usize = 64 << 10;
+
+pub struct Server {
+    view: Arc<View>,
+    limiter: auth::Limiter,
+    keys: oidc::Keys,
+    streams: Arc<tokio::sync::Semaphore>,
+}
+
+type App = State<Arc<Server>>;
+
+impl Deref for Server {
+    type Target = Arc<View>;
+    fn deref(&self) -> &Arc<View> {
+        &self.view
+    }
+}
+
+impl Server {
+    fn store(&self) -> Result<Store, Problem> {
+        let store = self.executor().store.clone().filter(|_| !self.is_dry_run);
+        store.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "this is a dry run, which keeps no record"))
+    }
+}
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "updraft", description = "Times are milliseconds since 1970, and sizes MiB."),
+    components(schemas(Problem))
+)]
+struct Document;
+
+fn api() -> (Router<Arc<Server>>, openapi::OpenApi) {
+    let routes = OpenApiRouter::new()
+        .routes(routes!(reports::status))
+        .routes(routes!(reports::plan))
+        .routes(routes!(reports::sites))
+        .routes(routes!(reports::why))
+        .routes(routes!(reports::usage))
+        .routes(routes!(requests::list, requests::file))
+        .routes(routes!(requests::show, requests::cancel))
+        .routes(routes!(requests::extend))
+        .routes(routes!(operations::workers))
+        .routes(routes!(operations::worker, operations::delete))
+        .routes(routes!(operations::drain))
+        .routes(routes!(operations::keep))
+        .routes(routes!(operations::pause))
+        .routes(routes!(operations::resume))
+        .routes(routes!(operations::reload))
+        .routes(routes!(events::list))
+        .routes(routes!(events::stream))
+        .routes(routes!(tokens::whoami))
+        .routes(routes!(tokens::list, tokens::create))
+        .routes(routes!(tokens::revoke));
+    let (router, mut document) =
+        OpenApiRouter::with_openapi(<Document as utoipa::OpenApi>::openapi()).nest("/api/v1", routes).split_for_parts();
+
+    let content = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+    let problem =
+        ResponseBuilder::new().description("An RFC 9457 problem").content(problem::MEDIA_TYPE, content).build();
+    for operation in
+        document.paths.paths.values_mut().flat_map(|item| [&mut item.get, &mut item.post, &mut item.delete]).flatten()
+    {
+        operation.responses.responses.extend(["4XX", "503"].map(|code| (code.to_owned(), problem.clone().into())));
+    }
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    document.security = Some(vec![SecurityRequirement::new("token", Vec::<String>::new())]);
+    (router, document)
+}
+
+fn router(view: Arc<View>) -> Router {
+    let limiter = auth::Limiter::new(view.executor().policy.api.requests_per_second);
+    let streams = Arc::new(tokio::sync::Semaphore::new(events::MOST_STREAMS));
+    let (server, (api, document)) = (Arc::new(Server { view, limiter, keys: oidc::Keys::default(), streams }), api());
+    let open = Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
-        .route("/api/v1/status", get(|State(view): State<View>| async move { Json(view.status()) }))
-        .with_state(view)
+        .route("/api/v1/openapi.json", get(Json(document)))
+        .layer(middleware::from_fn_with_state(server.clone(), auth::limit_by_peer));
+    api.route_layer(middleware::from_fn_with_state(server.clone(), auth::authenticate))
+        .merge(open)
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(middleware::map_response(problem::for_any_error))
+        .with_state(server)
 }
 
 /// Fails only when the loop has stalled. A restart would not mend a source that is down.
-async fn health(State(view): State<View>) -> impl IntoResponse {
-    let status = view.status();
-    let stale: Vec<_> = status.sources.iter().filter(|source| !source.fresh).map(|source| &source.name).collect();
-    let (code, state) = match status.now - status.last_pass {
+async fn health(State(server): App) -> impl IntoResponse {
+    let stale: Vec<_> = server.sources().into_iter().filter(|source| !source.fresh).map(|source| source.name).collect();
+    let (code, state) = match server.clock.now() - server.broker().last_pass() {
         age if age > seconds(30) => (StatusCode::SERVICE_UNAVAILABLE, "stalled"),
         _ if stale.is_empty() => (StatusCode::OK, "ok"),
         _ => (StatusCode::OK, "degraded"),
@@ -33,9 +136,7 @@ async fn health(State(view): State<View>) -> impl IntoResponse {
     (code, Json(json!({ "status": state, "stale": stale })))
 }
 
-async fn metrics(State(view): State<View>) -> impl IntoResponse {
-    match metrics::render(&view.status(), &view.counters.registry) {
-        Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-    }
+async fn metrics(State(server): App) -> Result<impl IntoResponse, Problem> {
+    let text = metrics::render(&server.status(), &server.counters.registry).map_err(anyhow::Error::from)?;
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

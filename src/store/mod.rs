@@ -1,18 +1,19 @@
-//! What must outlast the process: each worker from its intent on, what was learnt from workers,
-//! why workers failed, and evictions. Demand and readings are not stored, as they can be read again.
+//! What must outlast the process: workers from their intent on, evictions, what people have
+//! ordered, and the record of what happened. Demand and readings are not stored, as they can be read again.
+
+mod read;
+mod write;
 
 use std::{fs::File, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
-use serde_json::to_string as json;
 use sqlx::{AnyPool, any::AnyPoolOptions, query, query_as, query_scalar};
 
+pub use self::read::EventFilter;
 use crate::model::*;
 
-/// Failures, and evictions that have ended.
-const KEEP_MS: i64 = 90 * 86_400_000;
-
+#[derive(Clone)]
 pub struct Store(AnyPool);
 
 /// Held for as long as a broker runs on a database. Two would each boot for the same jobs.
@@ -70,14 +71,29 @@ impl Store {
         let evictions =
             query_scalar("SELECT record FROM evictions WHERE is_open = 1 OR evicted_at > $1 ORDER BY evicted_at")
                 .bind(now.0 - Eviction::MEMORY.as_millis() as i64);
-        let past_usage = query_scalar("SELECT record FROM singletons WHERE name = 'past_usage'");
+        let requests = query_scalar("SELECT record FROM requests WHERE ended_at IS NULL OR ended_at > $1")
+            .bind(now.0 - Filed::MEMORY.as_millis() as i64);
+        let mut held = std::collections::BTreeMap::new();
+        for ((day, group, _), spent) in self.usage(Day(Day::of(now).0 - 366), Day::of(now)).await? {
+            *held.entry((group, day)).or_default() += spent.held;
+        }
         Ok(Stored {
             workers: parse_all(workers)?,
             templates: self.templates().await?,
             failures,
             evictions: parse_all(evictions.fetch_all(&self.0).await?)?,
-            past_usage: parse_all(past_usage.fetch_all(&self.0).await?)?.pop().unwrap_or_default(),
+            past_usage: self.singleton("past_usage").await?,
+            requests: parse_all(requests.fetch_all(&self.0).await?)?,
+            pauses: self.singleton("pauses").await?,
+            held,
+            last_entry: self.events(&EventFilter::default(), None, 1).await?.pop().map_or(0, |entry| entry.number),
         })
+    }
+
+    async fn singleton<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let records =
+            query_scalar("SELECT record FROM singletons WHERE name = $1").bind(name).fetch_all(&self.0).await?;
+        Ok(parse_all(records)?.pop().unwrap_or_default())
     }
 
     pub async fn templates(&self) -> Result<Templates> {
@@ -90,52 +106,6 @@ impl Store {
             ))
         };
         rows.into_iter().map(entry).collect()
-    }
-
-    /// All or nothing, and on disk when it returns.
-    pub async fn write(&self, writes: &[Write]) -> Result<()> {
-        let mut transaction = self.0.begin().await?;
-        for write in writes {
-            let statement = match write {
-                Write::Worker(worker) => query("INSERT INTO workers VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2")
-                    .bind(&*worker.name)
-                    .bind(json(worker)?),
-                Write::Forget(name) => query("DELETE FROM workers WHERE name = $1").bind(&**name),
-                Write::Template(key, template) => query(
-                    "INSERT INTO templates VALUES ($1, $2, $3, $4) ON CONFLICT (group_name, site, flavor) DO UPDATE SET record = $4",
-                )
-                .bind(&*key.group)
-                .bind(&*key.site)
-                .bind(&*key.flavor)
-                .bind(json(template)?),
-                Write::Eviction(eviction) => {
-                    let prune = query("DELETE FROM evictions WHERE evicted_at < $1 AND is_open = 0").bind(eviction.at.0 - KEEP_MS);
-                    prune.execute(&mut *transaction).await?;
-                    query(
-                        "INSERT INTO evictions VALUES ($1, $2, $3, $4, $5) \
-                         ON CONFLICT (schedd, job, evicted_at) DO UPDATE SET is_open = $4, record = $5",
-                    )
-                    .bind(&*eviction.job.schedd)
-                    .bind(&eviction.job.id)
-                    .bind(eviction.at.0)
-                    .bind(i64::from(eviction.state.is_open()))
-                    .bind(json(eviction)?)
-                }
-                Write::PastUsage(usage) => {
-                    query("INSERT INTO singletons VALUES ('past_usage', $1) ON CONFLICT (name) DO UPDATE SET record = $1").bind(json(usage)?)
-                }
-                Write::Failure(failure) => {
-                    let prune = query("DELETE FROM failures WHERE failed_at < $1").bind(failure.at.0 - KEEP_MS);
-                    prune.execute(&mut *transaction).await?;
-                    query("INSERT INTO failures VALUES ($1, $2, $3) ON CONFLICT (worker) DO NOTHING")
-                        .bind(&*failure.worker)
-                        .bind(failure.at.0)
-                        .bind(json(failure)?)
-                }
-            };
-            statement.execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
     }
 }
 

@@ -83,7 +83,7 @@ fn factories_and_every_schedd_count_and_one_that_is_down_stops_no_other() {
     succeed(world.as_user(BOB, "condor_submit").args(["-name", "second@", "-"]), &description("queue 6"));
     dry_run(&mut world);
     let status = world.wait_for_reasons(&[("would_boot", 30)]);
-    let boots: Vec<_> = status.would_boot.iter().map(|(offer, count)| (&*offer.group, *count)).collect();
+    let boots: Vec<_> = status.would_boot.iter().map(|boots| (&*boots.offer.group, boots.count)).collect();
     assert_eq!(boots, [("dyw", 3), ("juno", 12)]);
 
     world.condor("condor_off", &["-fast", "-subsystem", "SCHEDD2"]);

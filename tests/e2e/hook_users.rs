@@ -65,7 +65,11 @@ fn another_group_is_refused_with_the_users_own_and_a_stamp_cannot_be_edited() {
     }
 
     let circular = "+AcctGroup = AcctGroup + 1\n+UpdraftGroup = \"lhaaso\"\nqueue";
-    assert_eq!(world.jobs(&world.try_submit(ALICE, &[], circular).unwrap(), STAMP), ["juno juno,shared"]);
+    // A circle is undefined to HTCondor 25, and an error to 23.9.
+    match world.try_submit(ALICE, &[], circular) {
+        Ok(cluster) => assert_eq!(world.jobs(&cluster, STAMP), ["juno juno,shared"]),
+        Err(refusal) => assert_says(&refusal, &["may submit for: juno,dyw"]),
+    }
 
     let cluster = world.try_submit(ALICE, &[], "queue 2").unwrap();
     assert_eq!(world.jobs(&cluster, "AccountingGroup")[0], "undefined", "its fair share is as it was");

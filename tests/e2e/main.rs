@@ -1,6 +1,7 @@
 //! The built binary against real HTCondor and real OpenStack. Run them with `make test`, or some of
 //! them with `tests/lab/run.sh sid cargo test --test e2e NAME`.
 
+mod access;
 mod checks;
 mod cloud_faults;
 mod demand;
@@ -11,5 +12,7 @@ mod hook_users;
 mod joining;
 mod main_job;
 mod openstack;
+mod operating;
 mod preempting;
+mod requests;
 mod retiring;

@@ -63,8 +63,10 @@ fn a_restart_adopts_running_vms_even_without_its_database() {
     std::fs::write(world.path("renamed.toml"), renamed).unwrap();
     let refused = attempt(world.updraft(&["serve", "--config"]).arg(world.path("renamed.toml")), "");
     assert!(all_text(&refused).contains(&format!("set name = \"{}\"", world.name)), "{}", all_text(&refused));
-    for file in ["updraft.db", "updraft.db-wal", "updraft.db-shm"] {
-        std::fs::remove_file(world.path(file)).unwrap();
+    std::fs::remove_file(world.path("updraft.db")).unwrap();
+    // The refused start may have closed the database, which removes these.
+    for file in ["updraft.db-wal", "updraft.db-shm"] {
+        std::fs::remove_file(world.path(file)).ok();
     }
     world.serve();
     wait_until("the worker to be adopted", || world.ready_workers() == world.running()[..1]);

@@ -199,7 +199,10 @@ fn nothing_in_a_submit_file_escapes_and_a_job_that_a_policy_removes_is_counted_a
     let mut world = World::new(&format!("[sharing]\neviction_grace = '8s'\n{site}{RIVALS}"), "");
     let deaf = world.gated("trap \"\"\"\" TERM; ");
     world.submit(ALICE, &format!("{deaf}\njob_max_vacate_time = 99999\nmax_job_retirement_time = 99999\nqueue"));
-    world.submit_gated(ALICE, "+TransferringOutput = true\n+JobCurrentStartDate = 9999999999\nqueue");
+    world.submit_gated(
+        ALICE,
+        "+TransferringOutput = true\n+TransferOutQueued = 9999999999\n+JobCurrentStartDate = 9999999999\nqueue",
+    );
     world.submit_gated(ALICE, "periodic_remove = JobRunCount > 0 && JobStatus == 1\nqueue");
     world.submit_gated(ALICE, "queue");
     world.serve();

@@ -55,3 +55,10 @@ stop_local_workers() {
         while grep -qs "$LAB_DIR" "/proc/$pid/environ"; do sleep 0.2; done
     done
 }
+
+install_tools() { # the linters and schemathesis, into $tools
+    open_cache
+    tools=$cache/tools
+    [[ -x $tools/bin/pip ]] || python3 -m venv "$tools"
+    "$tools/bin/pip" install -q --disable-pip-version-check -r "$lab/tools.txt"
+}

@@ -7,5 +7,6 @@ source "$(dirname "$0")/common.sh"
 
 trap stop_cloud EXIT
 unpack_condor "$1"
+install_tools
 start_cloud
-PATH=$CONDOR_PREFIX/bin:$CONDOR_PREFIX/sbin:$PATH "${@:2}" {cloud_lock}>&-
+SCHEMATHESIS=$tools/bin/schemathesis PATH=$CONDOR_PREFIX/bin:$CONDOR_PREFIX/sbin:$PATH "${@:2}" {cloud_lock}>&-

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Directory, Report};
 use crate::{
-    audit::{Audit, CLOSED_COLLECTOR, Finding, counted},
+    audit::{Audit, CLOSED_COLLECTOR, Finding},
     model::*,
     policy::Roster,
     pool::Pool,

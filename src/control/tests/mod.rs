@@ -2,6 +2,7 @@
 //! any test in which a worker is deleted under a job, or created before its intent is stored.
 
 mod jobs;
+mod ordering;
 mod preempting;
 mod stage;
 

@@ -51,6 +51,16 @@ fn demand_that_comes_and_goes_evicts_no_job_before_its_min_runtime() {
 }
 
 #[test]
+fn fences_stay_up_while_their_claimant_cannot_boot() {
+    let mut stage = full("preemption = 'fence'", "priority = 1");
+    stage.rivals = 4;
+    stage.run(minutes(1));
+    stage.faults.cell_down = true;
+    stage.run(minutes(10));
+    assert_eq!((stage.count(FENCE), stage.count(|call| *call == Call::Unfence)), (4, 0));
+}
+
+#[test]
 fn a_job_that_ignores_sigterm_is_killed_at_the_deadline_and_released() {
     let mut stage = full("min_runtime = '0s'", "priority = 1");
     (stage.rivals, stage.jobs.ignore_sigterm) = (1, true);

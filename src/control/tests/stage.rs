@@ -41,12 +41,15 @@ pub struct Faults {
 
 pub struct Stage {
     policy: Arc<Policy>,
-    broker: Broker,
+    pub broker: Broker,
     stored: BTreeMap<WorkerName, Worker>,
     pending: Vec<Action>,
     pub now: Timestamp,
     pub idle: u64,
     pub rivals: u64,
+    pub spent: BTreeMap<GroupName, Spent>,
+    requests: BTreeMap<FiledId, Filed>,
+    pauses: Vec<Pause>,
     pub jobs: Jobs,
     evictions: BTreeMap<(Timestamp, JobId), Eviction>,
     pub vms: BTreeMap<WorkerName, Vm>,
@@ -81,6 +84,9 @@ impl Stage {
             now,
             idle: 0,
             rivals: 0,
+            spent: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            pauses: vec![],
             jobs: Jobs::default(),
             evictions: BTreeMap::new(),
             vms,
@@ -105,7 +111,17 @@ impl Stage {
         std::mem::take(&mut self.pending).into_iter().for_each(|action| _ = self.answer(action));
         let (workers, evictions) =
             (self.stored.values().cloned().collect(), self.evictions.values().cloned().collect());
-        self.broker = start(&self.policy, Stored { workers, evictions, ..Stored::default() }, self.now);
+        self.broker = start(
+            &self.policy,
+            Stored {
+                workers,
+                evictions,
+                requests: self.requests.values().cloned().collect(),
+                pauses: self.pauses.clone(),
+                ..Stored::default()
+            },
+            self.now,
+        );
     }
 
     pub fn status(&self) -> Status {
@@ -149,12 +165,25 @@ impl Stage {
 
     fn step(&mut self, event: Event) {
         let effects = self.broker.step(event, self.now);
+        self.take(effects);
+    }
+
+    pub fn order(&mut self, order: Order) -> Result<Option<FiledId>, Refusal> {
+        let (answer, effects) = self.broker.obey(order, "alice", self.now);
+        self.take(effects);
+        answer
+    }
+
+    fn take(&mut self, effects: Effects) {
         for write in effects.writes {
             match write {
                 Write::Worker(worker) => _ = self.stored.insert(worker.name.clone(), worker),
                 Write::Forget(name) => _ = self.stored.remove(&name),
                 Write::Eviction(record) => _ = self.evictions.insert((record.at, record.job.clone()), record),
-                Write::Template(..) | Write::Failure(_) | Write::PastUsage(_) => {}
+                Write::Spent((_, group, _), spent) => *self.spent.entry(group).or_default() += spent,
+                Write::Request(request) => _ = self.requests.insert(request.id.clone(), request),
+                Write::Pauses(pauses) => self.pauses = pauses,
+                _ => {}
             }
         }
         self.pending.extend(effects.actions);

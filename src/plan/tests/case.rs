@@ -72,6 +72,13 @@ impl Case {
         self
     }
 
+    pub fn filed(mut self, group: &str, ask: Ask) -> Self {
+        let id = RequestId::Filed(self.snapshot.requests.len().to_string().into());
+        let request = Request::for_workers(id, group.into(), ask.units());
+        self.snapshot.requests.push(Request { ask: Some(Box::leak(Box::new(ask))), ..request });
+        self
+    }
+
     pub fn group(mut self, name: &'static str, keys: &str) -> Self {
         self.keys.insert(name, keys.into());
         self
@@ -98,6 +105,7 @@ impl Case {
             cost: work(index as u64),
             guests_priority: 0,
             is_only_reported: false,
+            is_kept: false,
             booted_for: vec![],
         };
         self.snapshot.rooms.push(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None });

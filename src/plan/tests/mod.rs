@@ -64,6 +64,20 @@ fn a_floor_keeps_idle_workers_and_is_filled_with_the_smallest_flavor() {
 }
 
 #[test]
+fn a_filed_request_holds_idle_workers_and_shares_them_with_the_groups_jobs() {
+    let cpus = |cpus, memory_per_cpu| Ask::Cpus { cpus, memory_per_cpu };
+    let case = || Case::new(&[1, 4, 8]);
+    check(case().filed("juno", cpus(13, 0)).plan(), "+juno.c8 +juno.c4 +juno.c1 13:booting");
+    check(case().filed("juno", cpus(4, 4096)).plan(), "+juno.c8 4:booting");
+    check(case().filed("juno", cpus(8, 0)).jobs("alias", 8, 1, 2048).plan(), "+juno.c8 8:booting 8:booting");
+    check(case().filed("juno", cpus(4, 0)).empty("juno", 4, OVERDUE).empty("juno", 4, OVERDUE).plan(), "-w1:idle");
+    let one_c4 = || Ask::Workers { flavor: "c4".into(), count: 1 };
+    check(case().filed("juno", one_c4()).filed("juno", one_c4()).busy("juno", &[4, 8]).plan(), "+juno.c4 1:booting");
+    let above_its_guarantee = case().site_limit(4).filed("juno", one_c4()).empty("juno", 4, OVERDUE);
+    check(above_its_guarantee.group("dyw", "priority = 1").jobs("dyw", 1, 4, 1).plan(), "!w0:priority 1:reclaiming");
+}
+
+#[test]
 fn a_job_that_might_fit_an_unmeasured_flavor_costs_one_boot() {
     let mut case = Case::new(&[8]).jobs("juno", 5, 1, 16_000);
     case.snapshot.gates.push(Gate { boots: 1, reason: Reason::Trial { site: "main".into() } });

@@ -1,4 +1,4 @@
--- Only BIGINT and TEXT, which SQLite and PostgreSQL share. Times are epoch milliseconds, and each
+-- Only BIGINT, DOUBLE PRECISION and TEXT, which SQLite and PostgreSQL share. Times are epoch milliseconds, and each
 -- `record` is the JSON of the model's type.
 
 -- One row: the name that the workers below were made under.
@@ -41,5 +41,48 @@ CREATE INDEX evictions_by_time ON evictions (evicted_at);
 -- Small records of which there is one each, such as the groups' past usage.
 CREATE TABLE singletons (
     name TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE gone_workers (
+    name TEXT PRIMARY KEY,
+    gone_at BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE requests (
+    id TEXT PRIMARY KEY,
+    ended_at BIGINT,
+    record TEXT NOT NULL
+);
+
+-- Core-hours, and cost, for each day since 1970.
+CREATE TABLE usage (
+    day BIGINT NOT NULL,
+    group_name TEXT NOT NULL,
+    site TEXT NOT NULL,
+    held DOUBLE PRECISION NOT NULL,
+    used DOUBLE PRECISION NOT NULL,
+    lent DOUBLE PRECISION NOT NULL,
+    borrowed DOUBLE PRECISION NOT NULL,
+    lost DOUBLE PRECISION NOT NULL,
+    cost DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (day, group_name, site)
+);
+
+CREATE TABLE events (
+    number BIGINT PRIMARY KEY,
+    happened_at BIGINT NOT NULL,
+    group_name TEXT,
+    subject TEXT,
+    record TEXT NOT NULL
+);
+
+CREATE INDEX events_by_subject ON events (subject, number);
+
+-- `hash` is the SHA-256 of a secret of 256 random bits.
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
     record TEXT NOT NULL
 );

@@ -26,6 +26,7 @@ pub const ALICE: &str = "updraft-alice";
 pub const BOB: &str = "updraft-bob";
 /// In no group, unless a test says so. Her primary unix group has her name.
 pub const CAROL: &str = "updraft-carol";
+pub const ROOT: &str = "root";
 pub const GROUPS: &str = "[group.juno]\nmembers = ['updraft-alice']\n[group.dyw]\nmembers = ['@updraft-dyw']\n";
 
 /// Far above what any step takes. It only ends a test that has failed.
@@ -198,11 +199,12 @@ impl World {
 
     pub fn start(&mut self, mut serve: Command) {
         let log = fs::File::options().create(true).append(true).open(self.path("updraft.log")).unwrap();
+        let mut ask = self.updraft(&["whoami"]);
         let broker = self.broker.insert(serve.stderr(log).spawn().unwrap());
         wait_until("the broker to listen", || {
             let ended = broker.try_wait().unwrap();
             assert_eq!(ended.and_then(|status| status.code()), None, "the broker stopped");
-            ended.is_some() || std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+            ended.is_some() || attempt(&mut ask, "").status.success()
         });
     }
 
@@ -228,11 +230,34 @@ impl World {
     }
 
     pub fn get(&self, path: &str) -> String {
-        nova::http().get(format!("http://127.0.0.1:{}{path}", self.port)).send().unwrap().text().unwrap()
+        nova::http().get(self.url(path)).send().unwrap().text().unwrap()
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.port)
+    }
+
+    /// Runs a command of updraft as a user, expects this exit status, and returns all that it printed.
+    #[track_caller]
+    pub fn cli(&self, user: &str, words: &str, status: i32) -> String {
+        let words: Vec<_> = words.split(' ').collect();
+        let output = attempt(&mut if user == ROOT { self.updraft(&words) } else { self.updraft_as(user, &words) }, "");
+        assert_eq!(output.status.code(), Some(status), "{words:?}: {}", all_text(&output));
+        all_text(&output)
+    }
+
+    #[track_caller]
+    pub fn json<T: serde::de::DeserializeOwned>(&self, user: &str, words: &str) -> T {
+        serde_json::from_str(&self.cli(user, &format!("{words} --json"), 0)).unwrap()
+    }
+
+    pub fn hang_up(&self) {
+        let pid = nix::unistd::Pid::from_raw(self.broker.as_ref().unwrap().id() as i32);
+        nix::sys::signal::kill(pid, nix::sys::signal::SIGHUP).unwrap();
     }
 
     pub fn status(&self) -> Status {
-        serde_json::from_str(&self.get("/api/v1/status")).unwrap()
+        self.json(ROOT, "status")
     }
 
     /// Waits until exactly these numbers of jobs wait, for these reasons.

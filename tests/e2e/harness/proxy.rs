@@ -48,7 +48,7 @@ pub struct Proxy {
     _runtime: Runtime,
 }
 
-fn listen() -> (Runtime, TcpListener, u16) {
+pub fn listen() -> (Runtime, TcpListener, u16) {
     let (runtime, port) = (Runtime::new().unwrap(), free_port());
     let listener = runtime.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
     (runtime, listener, port)
@@ -86,17 +86,7 @@ impl Proxy {
     /// Serves Keystone over TLS, with a certificate from a new CA in `directory/ca.pem`.
     #[expect(deprecated, reason = "ring is the provider that the broker's HTTP client is built with")]
     pub fn tls_before_keystone(directory: &Path) -> Self {
-        let openssl = |arguments: &str| {
-            let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
-            succeed(
-                Command::new("openssl").current_dir(directory).args(common.split(' ').chain(arguments.split(' '))),
-                "",
-            )
-        };
-        openssl("-subj /CN=ca -keyout ca.key -out ca.pem");
-        openssl(
-            "-subj /CN=lab -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout lab.key -out lab.pem",
-        );
+        make_certificates(directory);
         let chain = vec![CertificateDer::from_pem_file(directory.join("lab.pem")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(directory.join("lab.key")).unwrap();
         let tls = ServerConfig::builder_with_provider(ring::default_provider().into())
@@ -126,4 +116,16 @@ impl Proxy {
         entry["compute_endpoint_override"] = format!("http://127.0.0.1:{}/v2.1/", self.port).into();
         std::fs::write(path, serde_json::json!({ "clouds": { "cloud-a": entry } }).to_string()).unwrap();
     }
+}
+
+/// Makes `ca.pem`, and `lab.pem` with `lab.key` for 127.0.0.1.
+pub fn make_certificates(directory: &Path) {
+    let openssl = |arguments: &str| {
+        let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+        succeed(Command::new("openssl").current_dir(directory).args(common.split(' ').chain(arguments.split(' '))), "")
+    };
+    openssl("-subj /CN=ca -keyout ca.key -out ca.pem");
+    openssl(
+        "-subj /CN=lab -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout lab.key -out lab.pem",
+    );
 }

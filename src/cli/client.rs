@@ -1,0 +1,160 @@
+//! Speaks to the daemon: through its unix socket on this host, or with a token from elsewhere.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::{Method, RequestBuilder, Response, Url};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{
+    model::{minutes, seconds},
+    policy::{self, Policy},
+    server::{Page, Problem},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reaching the daemon")]
+pub struct Options {
+    /// The daemon on another host. The token comes from UPDRAFT_TOKEN or --token-file
+    #[arg(long, global = true, env = "UPDRAFT_URL")]
+    url: Option<Url>,
+    #[arg(long, global = true, env = "BEARER_TOKEN_FILE", value_name = "FILE", help = "A file with a token")]
+    token_file: Option<PathBuf>,
+    /// CAs to trust for --url, beside the system's
+    #[arg(long, global = true, env = "UPDRAFT_CACERT", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// The daemon's socket, if you cannot read its configuration
+    #[arg(long, global = true, env = "UPDRAFT_SOCKET", value_name = "FILE")]
+    socket: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the daemon is not running at {0}; start it with `updraft serve`")]
+pub struct NotRunning(String);
+
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    place: String,
+    token: Option<String>,
+    is_json: bool,
+}
+
+/// Names and values; one with no value is left out.
+pub type Filters<'f> = &'f [(&'f str, Option<String>)];
+
+impl Client {
+    pub async fn new(options: Options, config: &Path, is_json: bool) -> Result<Self> {
+        let http = reqwest::Client::builder()
+            .connect_timeout(seconds(10))
+            .read_timeout(minutes(5))
+            .redirect(reqwest::redirect::Policy::none());
+        let Some(base) = options.url else {
+            let hint = "to reach the daemon without it, give --socket or --url";
+            let stated = options.socket.map_or_else(
+                || anyhow::Ok(policy::socket_in(&Policy::read(config).context(hint)?, &std::path::absolute(config)?)),
+                Ok,
+            )?;
+            let (place, spare) = (stated.display().to_string(), policy::spare_socket(&stated));
+            let socket = match tokio::net::UnixStream::connect(&stated).await {
+                Ok(_) => stated,
+                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                    Err(error).context(format!("cannot reach {place}"))?
+                }
+                Err(_) => spare,
+            };
+            let http = http.tls_built_in_root_certs(false).unix_socket(socket).build()?;
+            return Ok(Self { http, base: "http://localhost".parse()?, place, token: None, is_json });
+        };
+        ensure!(policy::is_private(&base), "{base} would send the token in the clear; use https");
+        let read =
+            |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
+        let token = std::env::var("UPDRAFT_TOKEN").ok().map(Ok).or(options.token_file.as_ref().map(read));
+        let token = token.context("--url needs a token, in UPDRAFT_TOKEN or --token-file")??;
+        let certificates = reqwest::Certificate::from_pem_bundle(
+            options.cacert.as_ref().map(read).transpose()?.unwrap_or_default().as_bytes(),
+        )?;
+        let http = certificates.into_iter().fold(http, reqwest::ClientBuilder::add_root_certificate);
+        let http = if base.scheme() == "http" { http.no_proxy() } else { http }.build()?;
+        Ok(Self {
+            http,
+            place: base.to_string(),
+            base,
+            token: Some(token.trim_start_matches('\u{feff}').trim().into()),
+            is_json,
+        })
+    }
+
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("it is http").pop_if_empty().extend(["api", "v1"]).extend(path);
+        self.token.iter().fold(self.http.request(method, url), RequestBuilder::bearer_auth)
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let kinds = [std::io::ErrorKind::ConnectionRefused, std::io::ErrorKind::NotFound];
+            match causes
+                .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+                .any(|cause| kinds.contains(&cause.kind()))
+            {
+                true => NotRunning(self.place.clone()).into(),
+                false => anyhow::Error::from(error).context(format!("cannot reach the daemon at {}", self.place)),
+            }
+        })?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let status = response.status();
+        Err(response
+            .json()
+            .await
+            .unwrap_or_else(|_| Problem::new(status, format!("{} answers {status}", self.place)))
+            .into())
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        self.send(request)
+            .await?
+            .json()
+            .await
+            .with_context(|| format!("what answers at {} is not this version of updraft", self.place))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
+        self.json(self.request(Method::GET, path)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: Value) -> Result<T> {
+        self.json(self.request(Method::POST, path).json(&body)).await
+    }
+
+    /// Every page.
+    pub async fn list<T: DeserializeOwned>(&self, name: &str, filters: Filters<'_>) -> Result<Vec<T>> {
+        let (mut all, mut after) = (Vec::new(), None);
+        loop {
+            let request = self
+                .request(Method::GET, &[name])
+                .query(filters)
+                .query(&[("after", after), ("limit", Some("1000".into()))]);
+            let page: Page<T> = self.json(request).await?;
+            all.extend(page.items);
+            match page.next {
+                Some(next) => after = Some(next),
+                None => return Ok(all),
+            }
+        }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.is_json
+    }
+
+    /// Prints it as JSON, or else in words.
+    pub fn show<T: Serialize>(&self, value: &T, in_words: impl FnOnce(&T) -> String) -> Result<()> {
+        super::print(if self.is_json { serde_json::to_string_pretty(value)? } else { in_words(value) });
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! `updraft request`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::Method;
+use serde_json::json;
+
+use super::{
+    client::Client,
+    table::{plain, whole},
+};
+use crate::model::*;
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Ask for capacity, which is then held also while it is idle
+    #[command(after_help = "Examples:
+  updraft request add --group juno --cpus 400 --memory-per-cpu 4GiB --for 12h --wait
+  updraft request add --group juno --flavor g8 --count 2 --for 3d --key june-training")]
+    Add(New),
+    /// List the open requests
+    List {
+        #[arg(long)]
+        group: Option<String>,
+        /// Also those that have ended in the last week
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a request, its workers, and why any part waits
+    Show {
+        id: String,
+        /// Until it is filled
+        #[arg(long)]
+        wait: bool,
+    },
+    /// End a request. Its workers stay while they have jobs
+    Cancel { id: String },
+    /// Add to a request's time
+    Extend {
+        id: String,
+        #[arg(long = "by", visible_alias = "for", value_name = "DURATION")]
+        duration: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct New {
+    #[arg(long)]
+    group: String,
+    #[arg(long, required_unless_present = "flavor", conflicts_with = "flavor")]
+    cpus: Option<u64>,
+    /// At least this much, such as 4GiB
+    #[arg(long, requires = "cpus", value_name = "SIZE")]
+    memory_per_cpu: Option<String>,
+    /// In place of --cpus: workers of this flavor
+    #[arg(long)]
+    flavor: Option<String>,
+    #[arg(long, requires = "flavor")]
+    count: Option<u64>,
+    /// How long, from when its first worker is ready
+    #[arg(long = "for", value_name = "DURATION")]
+    duration: String,
+    /// Within the group; a higher one goes first
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+    /// Makes a retry safe: the same key gives the same request
+    #[arg(long)]
+    key: Option<String>,
+    /// Until it is filled
+    #[arg(long)]
+    wait: bool,
+}
+
+pub async fn run(client: &Client, command: Command) -> Result<()> {
+    let (status, waits) = match command {
+        Command::Add(New { group, cpus, memory_per_cpu, flavor, count, duration, priority, key, wait }) => {
+            let body = json!({ "group": group, "cpus": cpus, "memory_per_cpu": memory_per_cpu, "flavor": flavor, "count": count, "duration": duration, "priority": priority });
+            let request = key.iter().fold(client.request(Method::POST, &["requests"]), |request, key| {
+                request.header("Idempotency-Key", key)
+            });
+            (client.json(request.json(&body)).await?, wait)
+        }
+        Command::List { group, all } => {
+            let requests = client.list("requests", &[("group", group), ("ended", Some(all.to_string()))]).await?;
+            return client.show(&requests, |requests| list(requests));
+        }
+        Command::Show { id, wait } => (client.get(&["requests", &id]).await?, wait),
+        Command::Cancel { id } => (client.json(client.request(Method::DELETE, &["requests", &id])).await?, false),
+        Command::Extend { id, duration } => {
+            (client.post(&["requests", &id, "extend"], json!({ "duration": duration })).await?, false)
+        }
+    };
+    let status = if waits { wait(client, status).await? } else { status };
+    client.show(&status, describe)?;
+    ensure!(!waits || status.state == RequestState::Filled, "{} ended before it was filled", status.request.id);
+    Ok(())
+}
+
+async fn wait(client: &Client, mut status: RequestStatus) -> Result<RequestStatus> {
+    let id = status.request.id.clone();
+    eprintln!("Waiting for {id}. It stays filed if you stop waiting.");
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?;
+    let bar = ProgressBar::new(status.request.filing.ask.units()).with_style(style);
+    while status.state < RequestState::Filled {
+        bar.set_position(status.ready);
+        bar.set_message(status.waiting.last().map(|waiting| plain(&waiting.why)).unwrap_or_default());
+        tokio::time::sleep(POLL).await;
+        status = client.get(&["requests", &id]).await?;
+    }
+    bar.finish_and_clear();
+    Ok(status)
+}
+
+fn list(requests: &[RequestStatus]) -> String {
+    let row =
+        |RequestStatus { request: Filed { id, filing, by, end, .. }, state, ready, until, .. }: &RequestStatus| {
+            let until = end.as_ref().map(|end| end.at).or(*until).map_or("-".into(), |until| until.to_string());
+            [
+                id.to_string(),
+                filing.group.to_string(),
+                filing.ask.to_string(),
+                ready.to_string(),
+                label(state),
+                until,
+                filing.priority.to_string(),
+                by.clone(),
+            ]
+        };
+    whole(
+        ["REQUEST", "GROUP", "FOR", "READY", "STATE", "UNTIL", "PRIORITY", "BY"],
+        requests.iter().map(row),
+        "There is no request.",
+    )
+}
+
+fn describe(status: &RequestStatus) -> String {
+    let workers = (!status.workers.is_empty()).then(|| format!("workers: {}", status.workers.join(", ")));
+    let waiting = status.waiting.iter().map(|waiting| plain(&format!("{}: {}", waiting.amount(), waiting.why)));
+    [list(std::slice::from_ref(status))].into_iter().chain(workers).chain(waiting).collect::<Vec<_>>().join("\n")
+}

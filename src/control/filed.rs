@@ -1,0 +1,190 @@
+//! Requests that people have filed, from their admission to their end.
+
+use std::time::Duration;
+
+use super::{Broker, Note};
+use crate::{
+    model::*,
+    plan::{self, Ledger, Request, RequestId, Scope, Snapshot},
+};
+
+/// For one group, so that a script gone wrong cannot fill the memory.
+const MOST_IN_A_DAY: usize = 1000;
+const MOST_UNITS: u64 = 100_000;
+
+fn as_request(id: &FiledId, filing: &Filing, filed: Timestamp) -> Request<'static> {
+    let request = Request::for_workers(RequestId::Filed(id.clone()), filing.group.clone(), filing.ask.units());
+    Request { priority: filing.priority.into(), age: (filed, 0), ..request }
+}
+
+impl Broker {
+    pub(super) fn filed_demand(&self) -> impl Iterator<Item = Request<'_>> {
+        let open = self
+            .requests
+            .values()
+            .filter(|request| request.end.is_none() && self.policy.groups.contains_key(&request.filing.group));
+        open.map(|Filed { id, filing, filed, .. }| Request { ask: Some(&filing.ask), ..as_request(id, filing, *filed) })
+    }
+
+    pub(super) fn file(&mut self, filing: Filing, by: &str) -> Result<FiledId, Refusal> {
+        let mut own = self.requests.values().filter(|request| request.by == by && filing.key.is_some());
+        if let Some(earlier) = own.find(|request| request.filing.key == filing.key) {
+            let is_other = format!("this key was used for another request, {}", earlier.id);
+            return if earlier.filing == filing { Ok(earlier.id.clone()) } else { Err(Refusal::Invalid(is_other)) };
+        }
+        self.check_duration(&filing.group, seconds(filing.seconds))?;
+        if !(1..=MOST_UNITS).contains(&filing.ask.units()) {
+            return Err(Refusal::Invalid(format!("ask for 1 to {}", filing.ask.amount(MOST_UNITS))));
+        }
+        let is_recent =
+            |request: &&Filed| request.filing.group == filing.group && self.now - request.filed < minutes(24 * 60);
+        if self.requests.values().filter(is_recent).count() >= MOST_IN_A_DAY {
+            return Err(Refusal::Conflict(format!(
+                "{} has filed {MOST_IN_A_DAY} requests in a day, which is the most",
+                filing.group
+            )));
+        }
+        let id = FiledId::from(format!("{}{:010x}", Filed::PREFIX, self.random.u64(..) >> 24));
+        self.check_possible(&Request { ask: Some(&filing.ask), ..as_request(&id, &filing, self.now) })?;
+
+        let text = format!("filed for {}, for {}", filing.ask, roughly(seconds(filing.seconds)));
+        self.save(
+            Filed {
+                id: id.clone(),
+                filing,
+                extra_seconds: 0,
+                by: by.into(),
+                filed: self.now,
+                started: None,
+                end: None,
+            },
+            Some(by),
+            text,
+        );
+        Ok(id)
+    }
+
+    fn check_duration(&self, group: &GroupName, duration: Duration) -> Result<(), Refusal> {
+        let most = self
+            .policy
+            .groups
+            .get(group)
+            .ok_or_else(|| Refusal::Invalid(format!("there is no group {group}")))?
+            .max_request_duration;
+        let is_allowed = !duration.is_zero() && duration <= most;
+        is_allowed.then_some(()).ok_or_else(|| {
+            Refusal::Invalid(format!("a request of {group} may have from 1s to {} ahead of it", roughly(most)))
+        })
+    }
+
+    /// It goes by what does not change by itself: limits, flavors, and the quota with no server in it.
+    fn check_possible(&self, request: &Request<'_>) -> Result<(), Refusal> {
+        let quotas = self.sites.iter().filter_map(|(name, site)| Some((Scope::Quota(name.clone()), site.quota?.limit)));
+        let mut snapshot = Snapshot::default();
+        self.add_offers(&self.recipes(), &mut snapshot);
+        let offers = snapshot.offers.remove(self.policy.groups[&request.group].home()).unwrap_or_default();
+        match (
+            plan::why_never(request, &offers, Ledger::new(&self.policy, quotas)),
+            self.sites.iter().find(|(_, site)| site.catalog.is_none()),
+        ) {
+            (None, _) => Ok(()),
+            (Some(_), Some((name, _))) => {
+                Err(Refusal::Conflict(format!("site {name}'s flavors have not been read yet; try again")))
+            }
+            (Some(reason), None) => Err(Refusal::Never(reason)),
+        }
+    }
+
+    fn save(&mut self, request: Filed, by: Option<&str>, text: String) {
+        let (group, subject) = (Some(request.filing.group.clone()), Some(request.id.to_string()));
+        self.effects.notes.push(Note::Change { kind: "request", group, subject, by: by.map(Into::into), text });
+        self.effects.writes.push(Write::Request(request.clone()));
+        self.requests.insert(request.id.clone(), request);
+    }
+
+    fn find_request(&self, id: &FiledId) -> Result<&Filed, Refusal> {
+        self.requests.get(id).ok_or_else(|| Refusal::NotFound(format!("there is no request {id}")))
+    }
+
+    pub(super) fn cancel(&mut self, id: &FiledId, by: &str) -> Result<(), Refusal> {
+        let request = self.find_request(id)?.clone();
+        if request.end.is_none() {
+            self.save(
+                Filed { end: Some(End { at: self.now, by: Some(by.into()) }), ..request },
+                Some(by),
+                "cancelled".into(),
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn extend(&mut self, id: &FiledId, more: Duration, by: &str) -> Result<(), Refusal> {
+        let mut request = self.find_request(id)?.clone();
+        if request.end.is_some() {
+            return Err(Refusal::Conflict(format!("{id} has ended; file a new request")));
+        }
+        request.extra_seconds += more.as_secs();
+        self.check_duration(
+            &request.filing.group,
+            request.until().map_or(request.duration(), |until| until - self.now),
+        )?;
+        self.save(request, Some(by), format!("extended by {}", roughly(more)));
+        Ok(())
+    }
+
+    /// Starts the clock of each request that has its first worker, and ends those whose time is up.
+    pub(super) fn advance_requests(&mut self) {
+        let now = self.now;
+        self.requests.retain(|_, request| request.end.as_ref().is_none_or(|end| now - end.at < Filed::MEMORY));
+        let changes = self.requests.values().filter(|request| request.end.is_none()).filter_map(|request| {
+            let ended =
+                |why: &str| Some((Filed { end: Some(End { at: now, by: None }), ..request.clone() }, why.to_owned()));
+            match (self.policy.groups.get(&request.filing.group), request.until()) {
+                (None, _) => ended("ended, as its group is gone"),
+                (_, Some(until)) if until <= now => ended("expired"),
+                (_, None) if self.ready_units(request) > 0 => {
+                    Some((Filed { started: Some(now), ..request.clone() }, "has its first worker".into()))
+                }
+                (Some(group), None) if now - request.filed > group.max_request_duration => {
+                    ended("expired, without ever having a worker")
+                }
+                _ => None,
+            }
+        });
+        changes.collect::<Vec<_>>().into_iter().for_each(|(request, text)| self.save(request, None, text));
+    }
+
+    fn holdings(&self, request: &Filed) -> impl Iterator<Item = &Worker> {
+        let names = self.plan.holdings.get(&RequestId::Filed(request.id.clone())).filter(|_| request.end.is_none());
+        names.into_iter().flatten().filter_map(|name| Some(&self.fleet.workers.get(name)?.record))
+    }
+
+    fn ready_units(&self, request: &Filed) -> u64 {
+        let (ask, ready) = (&request.filing.ask, self.holdings(request).filter(|worker| worker.phase == Phase::Ready));
+        ready.map(|worker| ask.met_by(&worker.offer, worker.charge())).sum::<u64>().min(ask.units())
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = &Filed> {
+        self.requests.values()
+    }
+
+    pub fn request(&self, id: &FiledId) -> Result<RequestStatus, Refusal> {
+        let request = self.find_request(id)?;
+        let ready = self.ready_units(request);
+        let is_its = |waiting: &&Waiting| matches!(&waiting.subject, Subject::Request { id: its, .. } if its == id && request.end.is_none());
+        Ok(RequestStatus {
+            state: match &request.end {
+                Some(End { by: Some(_), .. }) => RequestState::Cancelled,
+                Some(_) => RequestState::Expired,
+                None if ready == request.filing.ask.units() => RequestState::Filled,
+                None if self.holdings(request).next().is_some() => RequestState::Filling,
+                None => RequestState::Waiting,
+            },
+            ready,
+            until: request.until(),
+            workers: self.holdings(request).map(|worker| worker.name.clone()).collect(),
+            waiting: self.waiting.iter().filter(is_its).cloned().collect(),
+            request: request.clone(),
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! The daemon, as the HTTP server sees it. It reads the core directly, and changes go through the loop.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{Clock, Counters, Executor};
+use crate::{
+    control::{Broker, Effects},
+    model::*,
+};
+
+/// Something for the loop to do between two steps. The sender is told whether it has been stored.
+pub type Errand = (Box<dyn FnOnce(&mut Broker, Timestamp) -> Effects + Send>, oneshot::Sender<bool>);
+
+pub struct View {
+    pub(super) broker: Mutex<Broker>,
+    pub(super) executor: watch::Sender<Arc<Executor>>,
+    pub(super) errands: mpsc::Sender<Errand>,
+    pub(super) store_error: Mutex<Option<String>>,
+    pub(super) reloading: tokio::sync::Mutex<()>,
+    pub(super) reload_error: Mutex<Option<String>>,
+    pub(super) config: PathBuf,
+    /// The number of the last event that has been stored.
+    pub last_entry: watch::Sender<u64>,
+    pub clock: Clock,
+    pub counters: Counters,
+    pub is_dry_run: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the database cannot be written, so this would not outlast a restart")]
+pub struct NotStored;
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic while it is held ends the process")
+}
+
+impl View {
+    pub fn broker(&self) -> MutexGuard<'_, Broker> {
+        locked(&self.broker)
+    }
+
+    /// With the policy that is in force.
+    pub fn executor(&self) -> Arc<Executor> {
+        self.executor.borrow().clone()
+    }
+
+    pub fn status(&self) -> Status {
+        let mut status = self.broker().status(self.clock.now());
+        status.sources = self.sources();
+        status
+            .alerts
+            .extend(locked(&self.reload_error).iter().map(|error| format!("the last reload was refused: {error}")));
+        status
+    }
+
+    pub fn sources(&self) -> Vec<SourceStatus> {
+        let (mut sources, error) = (self.broker().sources(self.clock.now()), locked(&self.store_error).clone());
+        sources.push(SourceStatus { name: "database".into(), fresh: error.is_none(), last_read: None, error });
+        sources
+    }
+
+    /// Runs `change` on the core, and returns once its effects are stored. An emergency stop must work
+    /// without a database, so the change holds either way.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Broker, Timestamp) -> (T, Effects) + Send + 'static,
+    ) -> Result<T, NotStored> {
+        let ((give, answer), (tell, stored)) = (oneshot::channel(), oneshot::channel());
+        let errand = move |broker: &mut Broker, now| {
+            let (value, effects) = change(broker, now);
+            give.send(value).ok();
+            effects
+        };
+        self.errands.send((Box::new(errand), tell)).await.map_err(|_| NotStored)?;
+        match (answer.await, stored.await) {
+            (Ok(value), Ok(is_stored)) if is_stored || self.is_dry_run => Ok(value),
+            _ => Err(NotStored),
+        }
+    }
+
+    /// Adds a line to the record, for a change that the core has no part in.
+    pub async fn record(&self, kind: &'static str, by: &str, text: String) -> Result<(), NotStored> {
+        let note = crate::control::Note::Change { kind, group: None, subject: None, by: Some(by.into()), text };
+        self.change(|_, _| ((), Effects { notes: vec![note], ..Effects::default() })).await
+    }
+}

@@ -1,0 +1,61 @@
+//! Who is asking, and what they may do.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{GroupName, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Viewer,
+    Member,
+    Manager,
+    Admin,
+}
+
+/// Whoever has signed in is at least a viewer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Principal {
+    pub name: String,
+    pub is_admin: bool,
+    pub manages: BTreeSet<GroupName>,
+    pub member_of: BTreeSet<GroupName>,
+}
+
+impl Principal {
+    /// With no group, only an admin is more than a viewer.
+    pub fn role(&self, group: Option<&GroupName>) -> Role {
+        match group {
+            _ if self.is_admin => Role::Admin,
+            Some(group) if self.manages.contains(group) => Role::Manager,
+            Some(group) if self.member_of.contains(group) => Role::Member,
+            _ => Role::Viewer,
+        }
+    }
+}
+
+/// An API token, without its secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Token {
+    pub name: String,
+    pub role: Role,
+    pub groups: BTreeSet<GroupName>,
+    pub by: String,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+}
+
+impl From<Token> for Principal {
+    fn from(Token { name, role, groups, .. }: Token) -> Self {
+        let groups = |wanted| if role == wanted { groups.clone() } else { BTreeSet::new() };
+        Self {
+            name: format!("token {name}"),
+            is_admin: role == Role::Admin,
+            manages: groups(Role::Manager),
+            member_of: groups(Role::Member),
+        }
+    }
+}

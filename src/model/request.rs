@@ -1,0 +1,129 @@
+//! Requests that people file for capacity.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::*;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Ask {
+    /// `memory_per_cpu` is in MiB, of the flavor's own size.
+    Cpus {
+        cpus: u64,
+        memory_per_cpu: u64,
+    },
+    Workers {
+        flavor: FlavorName,
+        count: u64,
+    },
+}
+
+impl Ask {
+    /// In CPUs or in workers.
+    pub fn units(&self) -> u64 {
+        match *self {
+            Self::Cpus { cpus, .. } => cpus,
+            Self::Workers { count, .. } => count,
+        }
+    }
+
+    /// How many units one such worker gives.
+    pub fn met_by(&self, offer: &OfferKey, charge: Usage) -> u64 {
+        match self {
+            Self::Cpus { memory_per_cpu, .. } => {
+                charge.cpus.min(charge.memory.checked_div(*memory_per_cpu).unwrap_or(u64::MAX))
+            }
+            Self::Workers { flavor, .. } => u64::from(*flavor == offer.flavor),
+        }
+    }
+
+    pub fn amount(&self, units: u64) -> String {
+        match self {
+            Self::Cpus { .. } => Dimension::Cpus.amount(units),
+            Self::Workers { .. } => Dimension::Workers.amount(units),
+        }
+    }
+}
+
+impl fmt::Display for Ask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.amount(self.units()))?;
+        match self {
+            Self::Cpus { memory_per_cpu: 0, .. } => Ok(()),
+            Self::Cpus { memory_per_cpu, .. } => write!(f, " with {} each", MiB(*memory_per_cpu)),
+            Self::Workers { flavor, .. } => write!(f, " of {flavor}"),
+        }
+    }
+}
+
+/// What its author says of a request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Filing {
+    pub group: GroupName,
+    pub ask: Ask,
+    /// Within its group, against other requests and the jobs' own `priority`.
+    pub priority: i32,
+    /// Counted from when its first worker is ready.
+    pub seconds: u64,
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Filed {
+    pub id: FiledId,
+    #[serde(flatten)]
+    pub filing: Filing,
+    /// Added to its `seconds` since.
+    pub extra_seconds: u64,
+    pub by: String,
+    pub filed: Timestamp,
+    pub started: Option<Timestamp>,
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct End {
+    pub at: Timestamp,
+    /// Who cancelled it, if it did not expire.
+    pub by: Option<String>,
+}
+
+impl Filed {
+    /// How long one that has ended can still be shown, and its key still be repeated.
+    pub const MEMORY: Duration = minutes(7 * 24 * 60);
+    pub const PREFIX: &str = "r-";
+
+    pub fn duration(&self) -> Duration {
+        seconds(self.filing.seconds + self.extra_seconds)
+    }
+
+    pub fn until(&self) -> Option<Timestamp> {
+        self.started.map(|started| started + self.duration())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestState {
+    Waiting,
+    Filling,
+    Filled,
+    Expired,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RequestStatus {
+    #[serde(flatten)]
+    pub request: Filed,
+    pub state: RequestState,
+    /// How much of it has ready workers, in the units of its `ask`.
+    pub ready: u64,
+    pub until: Option<Timestamp>,
+    pub workers: Vec<WorkerName>,
+    /// Why the rest has none.
+    pub waiting: Vec<Waiting>,
+}

@@ -1,0 +1,133 @@
+//! `/requests`.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, Query, State},
+    http::{HeaderMap, StatusCode},
+};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{App, Page, Problem, Server, auth::require, operations::Span, page::Paging};
+use crate::model::*;
+
+/// Either `cpus`, or `flavor` and `count`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRequest {
+    #[schema(example = "juno")]
+    group: GroupName,
+    #[schema(example = 400)]
+    cpus: Option<u64>,
+    #[schema(example = "4GiB")]
+    memory_per_cpu: Option<String>,
+    flavor: Option<FlavorName>,
+    count: Option<u64>,
+    /// From when its first worker is ready.
+    #[schema(example = "12h")]
+    duration: String,
+    /// Within its group.
+    #[serde(default)]
+    priority: i32,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub struct Filter {
+    group: Option<String>,
+    /// Also those that have ended in the last week.
+    ended: Option<bool>,
+}
+
+/// List requests
+#[utoipa::path(get, path = "/requests", operation_id = "list_requests", params(Filter, Paging), responses((status = OK, body = Page<RequestStatus>)))]
+pub async fn list(
+    State(server): App,
+    Query(filter): Query<Filter>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<RequestStatus>>, Problem> {
+    let broker = server.broker();
+    let wanted = broker.requests().filter(|request| {
+        (request.end.is_none() || filter.ended == Some(true))
+            && filter.group.as_ref().is_none_or(|group| **group == *request.filing.group)
+    });
+    let Page { items, next } = paging.of(wanted, |request| format!("{:015}{}", request.filed.0, request.id))?;
+    Ok(Json(Page {
+        items: items.into_iter().map(|request| broker.request(&request.id)).collect::<Result<_, _>>()?,
+        next,
+    }))
+}
+
+/// File a request (manager)
+#[utoipa::path(
+    post, path = "/requests", operation_id = "file_request", responses((status = CREATED, body = RequestStatus)),
+    params(("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key gets the same request")),
+)]
+pub async fn file(
+    State(server): App,
+    Extension(who): Extension<Principal>,
+    headers: HeaderMap,
+    Json(new): Json<NewRequest>,
+) -> Result<(StatusCode, Json<RequestStatus>), Problem> {
+    require(&who, Role::Manager, Some(&new.group))?;
+    let ask = match (new.cpus, new.memory_per_cpu, new.flavor, new.count) {
+        (Some(cpus), memory, None, None) => Ask::Cpus {
+            cpus,
+            memory_per_cpu: memory.map_or(Ok(MiB(0)), |size| size.parse()).map_err(Problem::invalid)?.0,
+        },
+        (None, None, Some(flavor), count) => Ask::Workers { flavor, count: count.unwrap_or(1) },
+        _ => {
+            return Err(Problem::invalid("give either `cpus`, perhaps with `memory_per_cpu`, or `flavor` and `count`"));
+        }
+    };
+    let key = headers.get("idempotency-key").map(|key| key.to_str().ok().filter(|key| key.len() <= 200));
+    let key = key
+        .map(|key| key.ok_or(Problem::invalid("an Idempotency-Key is up to 200 ASCII characters")))
+        .transpose()?
+        .map(Into::into);
+    let seconds = parse_duration(&new.duration).map_err(Problem::invalid)?.as_secs();
+    let id =
+        server.order(Order::File(Filing { group: new.group, ask, priority: new.priority, seconds, key }), &who).await?;
+    Ok((StatusCode::CREATED, Json(server.broker().request(&id.expect("a filing has an id"))?)))
+}
+
+/// Show a request
+#[utoipa::path(get, path = "/requests/{id}", operation_id = "show_request", responses((status = OK, body = RequestStatus)))]
+pub async fn show(State(server): App, Path(id): Path<String>) -> Result<Json<RequestStatus>, Problem> {
+    Ok(Json(server.broker().request(&id.into())?))
+}
+
+/// Cancel a request (manager)
+#[utoipa::path(delete, path = "/requests/{id}", operation_id = "cancel_request", responses((status = OK, body = RequestStatus)))]
+pub async fn cancel(
+    State(server): App,
+    Extension(who): Extension<Principal>,
+    Path(id): Path<String>,
+) -> Result<Json<RequestStatus>, Problem> {
+    server.change_request(id.into(), &who, Order::Cancel).await
+}
+
+/// Add to a request's time (manager)
+#[utoipa::path(post, path = "/requests/{id}/extend", operation_id = "extend_request", responses((status = OK, body = RequestStatus)))]
+pub async fn extend(
+    State(server): App,
+    Extension(who): Extension<Principal>,
+    Path(id): Path<String>,
+    Json(more): Json<Span>,
+) -> Result<Json<RequestStatus>, Problem> {
+    let more = more.parse()?;
+    server.change_request(id.into(), &who, |id| Order::Extend(id, more)).await
+}
+
+impl Server {
+    async fn change_request(
+        &self,
+        id: FiledId,
+        who: &Principal,
+        order: impl FnOnce(FiledId) -> Order,
+    ) -> Result<Json<RequestStatus>, Problem> {
+        let group = self.broker().request(&id)?.request.filing.group;
+        require(who, Role::Manager, Some(&group))?;
+        self.order(order(id.clone()), who).await?;
+        Ok(Json(self.broker().request(&id)?))
+    }
+}

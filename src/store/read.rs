@@ -1,0 +1,67 @@
+//! What the API asks of the store.
+
+use anyhow::Result;
+use sqlx::{query_as, query_scalar};
+
+use super::{Store, parse_all};
+use crate::model::*;
+
+#[derive(Clone, Debug, Default)]
+pub struct EventFilter {
+    pub group: Option<String>,
+    pub subject: Option<String>,
+}
+
+type UsageColumns = (i64, String, String, f64, f64, f64, f64, f64, f64);
+
+impl Store {
+    /// The first ones after a number, or with none the latest. Either way the oldest comes first.
+    pub async fn events(&self, filter: &EventFilter, after: Option<u64>, limit: u64) -> Result<Vec<Entry>> {
+        let mut sql = "SELECT record FROM events WHERE number > $1 AND ($2 IS NULL OR group_name = $2) AND ".to_owned();
+        // Spelt out, so that the index is used.
+        sql += if filter.subject.is_some() { "subject = $3" } else { "$3 IS NULL" };
+        sql += if after.is_some() { " ORDER BY number LIMIT $4" } else { " ORDER BY number DESC LIMIT $4" };
+        let select = query_scalar(sqlx::AssertSqlSafe(sql)).bind(after.unwrap_or(0).min(i64::MAX as u64) as i64);
+        let select = select.bind(filter.group.as_deref()).bind(filter.subject.as_deref()).bind(limit as i64);
+        let mut entries: Vec<Entry> = parse_all(select.fetch_all(&self.0).await?)?;
+        entries.sort_by_key(|entry| entry.number);
+        Ok(entries)
+    }
+
+    pub async fn gone_worker(&self, name: &str) -> Result<Option<(Worker, Timestamp)>> {
+        let select = query_as("SELECT record, gone_at FROM gone_workers WHERE name = $1").bind(name);
+        let row: Option<(String, i64)> = select.fetch_optional(&self.0).await?;
+        row.map(|(record, at)| Ok((serde_json::from_str(&record)?, Timestamp(at)))).transpose()
+    }
+
+    pub async fn failure(&self, worker: &str) -> Result<Option<Failure>> {
+        Ok(parse_all(
+            query_scalar("SELECT record FROM failures WHERE worker = $1").bind(worker).fetch_all(&self.0).await?,
+        )?
+        .pop())
+    }
+
+    pub async fn evictions_of(&self, job: &JobId) -> Result<Vec<Eviction>> {
+        let select = query_scalar("SELECT record FROM evictions WHERE schedd = $1 AND job = $2 ORDER BY evicted_at");
+        parse_all(select.bind(&*job.schedd).bind(&job.id).fetch_all(&self.0).await?)
+    }
+
+    /// Both days are included.
+    pub async fn usage(&self, first: Day, last: Day) -> Result<Vec<(Account, Spent)>> {
+        let select = query_as("SELECT * FROM usage WHERE day BETWEEN $1 AND $2").bind(first.0).bind(last.0);
+        let rows: Vec<UsageColumns> = select.fetch_all(&self.0).await?;
+        let entry = |(day, group, site, held, used, lent, borrowed, lost, cost): UsageColumns| {
+            ((Day(day), group.into(), site.into()), Spent { held, used, lent, borrowed, lost, cost })
+        };
+        Ok(rows.into_iter().map(entry).collect())
+    }
+
+    pub async fn token(&self, hash: &str) -> Result<Option<Token>> {
+        Ok(parse_all(query_scalar("SELECT record FROM tokens WHERE hash = $1").bind(hash).fetch_all(&self.0).await?)?
+            .pop())
+    }
+
+    pub async fn tokens(&self) -> Result<Vec<Token>> {
+        parse_all(query_scalar("SELECT record FROM tokens").fetch_all(&self.0).await?)
+    }
+}

@@ -1,0 +1,108 @@
+//! Changes to the store.
+
+use anyhow::Result;
+use serde_json::to_string as json;
+use sqlx::{Any, any::AnyArguments, query, query::Query};
+
+use super::Store;
+use crate::model::*;
+
+/// The record of what is over is kept for this long. Usage is kept for good.
+const KEEP_MS: i64 = 90 * 86_400_000;
+const PRUNING: [&str; 5] = [
+    "DELETE FROM failures WHERE failed_at < $1",
+    "DELETE FROM evictions WHERE evicted_at < $1 AND is_open = 0",
+    "DELETE FROM gone_workers WHERE gone_at < $1",
+    "DELETE FROM requests WHERE ended_at < $1",
+    // The last one stays, so that numbers never start again.
+    "DELETE FROM events WHERE happened_at < $1 AND number < (SELECT MAX(number) FROM events)",
+];
+
+impl Store {
+    /// All or nothing, and on disk when it returns.
+    pub async fn write(&self, writes: &[Write]) -> Result<()> {
+        let mut transaction = self.0.begin().await?;
+        for write in writes {
+            statement(write)?.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn prune(&self, now: Timestamp) -> Result<()> {
+        for statement in PRUNING {
+            query(statement).bind(now.0 - KEEP_MS).execute(&self.0).await?;
+        }
+        Ok(())
+    }
+
+    /// False if the name is taken.
+    pub async fn add_token(&self, token: &Token, hash: &str) -> Result<bool> {
+        let insert = query("INSERT INTO tokens VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING");
+        Ok(insert.bind(&token.name).bind(hash).bind(json(token)?).execute(&self.0).await?.rows_affected() > 0)
+    }
+
+    /// False if there is none.
+    pub async fn remove_token(&self, name: &str) -> Result<bool> {
+        Ok(query("DELETE FROM tokens WHERE name = $1").bind(name).execute(&self.0).await?.rows_affected() > 0)
+    }
+}
+
+fn statement(write: &Write) -> Result<Query<'static, Any, AnyArguments>> {
+    let singleton = |name: &str, record: String| {
+        query("INSERT INTO singletons VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2")
+            .bind(name)
+            .bind(record)
+    };
+    Ok(match write {
+        Write::Worker(worker) => query("INSERT INTO workers VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2")
+            .bind(&*worker.name)
+            .bind(json(worker)?),
+        Write::Forget(name) => query("DELETE FROM workers WHERE name = $1").bind(&**name),
+        Write::Gone(worker, at) => query("INSERT INTO gone_workers VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING")
+            .bind(&*worker.name)
+            .bind(at.0)
+            .bind(json(worker)?),
+        Write::Template(key, template) => {
+            query("INSERT INTO templates VALUES ($1, $2, $3, $4) ON CONFLICT (group_name, site, flavor) DO UPDATE SET record = $4")
+                .bind(&*key.group)
+                .bind(&*key.site)
+                .bind(&*key.flavor)
+                .bind(json(template)?)
+        }
+        Write::Failure(failure) => query("INSERT INTO failures VALUES ($1, $2, $3) ON CONFLICT (worker) DO NOTHING")
+            .bind(&*failure.worker)
+            .bind(failure.at.0)
+            .bind(json(failure)?),
+        Write::Eviction(eviction) => query(
+            "INSERT INTO evictions VALUES ($1, $2, $3, $4, $5) \
+             ON CONFLICT (schedd, job, evicted_at) DO UPDATE SET is_open = $4, record = $5",
+        )
+        .bind(&*eviction.job.schedd)
+        .bind(&eviction.job.id)
+        .bind(eviction.at.0)
+        .bind(i64::from(eviction.state.is_open()))
+        .bind(json(eviction)?),
+        Write::Request(request) => {
+            query("INSERT INTO requests VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET ended_at = $2, record = $3")
+                .bind(&*request.id)
+                .bind(request.end.as_ref().map(|end| end.at.0))
+                .bind(json(request)?)
+        }
+        Write::Spent((day, group, site), spent) => {
+            let add = query(
+                "INSERT INTO usage VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (day, group_name, site) DO UPDATE \
+                 SET held = usage.held + $4, used = usage.used + $5, lent = usage.lent + $6, \
+                 borrowed = usage.borrowed + $7, lost = usage.lost + $8, cost = usage.cost + $9",
+            );
+            spent.values().into_iter().fold(add.bind(day.0).bind(&**group).bind(&**site), Query::bind)
+        }
+        Write::Entry(entry) => query("INSERT INTO events VALUES ($1, $2, $3, $4, $5)")
+            .bind(entry.number as i64)
+            .bind(entry.at.0)
+            .bind(entry.group.as_deref())
+            .bind(entry.subject.as_deref())
+            .bind(json(entry)?),
+        Write::PastUsage(usage) => singleton("past_usage", json(usage)?),
+        Write::Pauses(pauses) => singleton("pauses", json(pauses)?),
+    })
+}
