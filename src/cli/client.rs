@@ -1,6 +1,9 @@
 //! Speaks to the daemon: through its unix socket on this host, or with a token from elsewhere.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Method, RequestBuilder, Response, Url};
@@ -38,6 +41,7 @@ pub struct Client {
     base: Url,
     place: String,
     token: Option<String>,
+    only_reads: bool,
     is_json: bool,
 }
 
@@ -57,15 +61,20 @@ impl Client {
                 Ok,
             )?;
             let (place, spare) = (stated.display().to_string(), policy::spare_socket(&stated));
+            let directory = stated.parent().and_then(|directory| directory.metadata().ok());
             let socket = match tokio::net::UnixStream::connect(&stated).await {
                 Ok(_) => stated,
                 Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                     Err(error).context(format!("cannot reach {place}"))?
                 }
-                Err(_) => spare,
+                Err(_) => spare.clone(),
             };
+            // Anyone can take the spare socket's name, and must not be able to pass for having obeyed an order.
+            let trusted = [Some(0), Some(nix::unistd::geteuid().as_raw()), directory.map(|directory| directory.uid())];
+            let peer = tokio::net::UnixStream::connect(&socket).await.and_then(|stream| stream.peer_cred());
+            let only_reads = socket == spare && peer.is_ok_and(|peer| !trusted.contains(&Some(peer.uid())));
             let http = http.tls_built_in_root_certs(false).unix_socket(socket).build()?;
-            return Ok(Self { http, base: "http://localhost".parse()?, place, token: None, is_json });
+            return Ok(Self { http, base: "http://localhost".parse()?, place, token: None, only_reads, is_json });
         };
         ensure!(policy::is_private(&base), "{base} would send the token in the clear; use https");
         let read =
@@ -82,6 +91,7 @@ impl Client {
             place: base.to_string(),
             base,
             token: Some(token.trim_start_matches('\u{feff}').trim().into()),
+            only_reads: false,
             is_json,
         })
     }
@@ -93,7 +103,10 @@ impl Client {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().await.map_err(|error| {
+        let (http, request) = request.build_split();
+        let request = request?;
+        ensure!(!self.only_reads || request.method() == Method::GET, NotRunning(self.place.clone()));
+        let response = http.execute(request).await.map_err(|error| {
             let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
             let kinds = [std::io::ErrorKind::ConnectionRefused, std::io::ErrorKind::NotFound];
             match causes

@@ -13,7 +13,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 use crate::{
     daemon::{Daemon, Resolve},
     policy::Policy,
-    server::Listeners,
+    server,
 };
 
 #[derive(clap::Args)]
@@ -38,12 +38,12 @@ pub async fn run(config: &Path, options: Options, json: bool) -> Result<()> {
 
     let (stop, mut hangups) = (super::stop_signal()?, signal(SignalKind::hangup())?);
     let daemon = Daemon::open(policy, std::path::absolute(config)?, options.dry_run).await?;
-    let (view, listeners) = (daemon.view(), Listeners::start(daemon.view()).await?);
+    let view = daemon.view();
+    server::listen(view.clone()).await?;
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
             // A refusal is logged and shown in the status.
             view.clone().reload(Resolve::Apply, "SIGHUP").await.ok();
-            listeners.renew().await.unwrap_or_else(|error| tracing::error!("{error:#}"));
         }
     });
     daemon.run(stop).await

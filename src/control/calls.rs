@@ -132,6 +132,8 @@ impl Broker {
                 (worker.call_after, worker.failed_calls) =
                     (now + seconds(u64::from(outcome != FenceOutcome::Empty)), 0);
             }
+            // The order came while the fence was being lifted, so it goes up again.
+            (Reply::Unfenced(Ok(())), Phase::Fenced(Departure::Drained | Departure::Deleted)) => worker.fence = None,
             (Reply::Unfenced(Ok(())), Phase::Fenced(_)) => {
                 worker.slot.iter_mut().for_each(|slot| slot.draining = false);
                 worker.free.iter_mut().for_each(|free| free.steady_since = now);

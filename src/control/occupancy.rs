@@ -149,7 +149,8 @@ impl Broker {
     pub(super) fn cost_of(&self, slots: &[Occupant], host: &GroupName, was_chosen: bool) -> Cost {
         let (mut lost, mut is_capped) = (0, false);
         for (slot, job) in slots.iter().filter_map(|slot| Some((slot, slot.job.as_ref()?))) {
-            let Some(protection) = self.protection(slot, host) else { continue };
+            // Its group has been removed, and nothing says any longer what may be done to it.
+            let Some(protection) = self.protection(slot, host) else { return Cost::Spared };
             let unsaved = self.unsaved(slot);
             let is_spared = self.spares_jobs(slot.home.as_ref().unwrap_or(host), None)
                 || protection.preemption == Preemption::Fence

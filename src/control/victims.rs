@@ -42,6 +42,9 @@ pub struct Victim<'b> {
     is_closed: bool,
 }
 
+/// Stands for the site in the accounts of a physical machine. No site can have this name.
+const PHYSICAL: &str = "(machines)";
+
 impl Broker {
     pub(super) fn is_closed(&self, slot: &str) -> bool {
         self.closures.get(slot).is_some_and(|closure| closure.until > self.now)
@@ -51,7 +54,10 @@ impl Broker {
         let evicting = self.plan.takes.iter().filter(|(_, take)| take.evicts);
         let planned = evicting.filter_map(|(name, take)| Some((self.fleet.workers.get(name)?, take.claimant.clone()?)));
         let ordered =
-            self.fleet.workers.values().filter(|worker| worker.record.phase == Phase::Fenced(Departure::Deleted));
+            self.fleet.workers.values().filter(|Tracked { record: Worker { name, offer, phase, .. }, .. }| {
+                let may_go = |slot| self.protection(slot, &offer.group).is_none_or(|protection| protection.restartable);
+                *phase == Phase::Fenced(Departure::Deleted) && self.occupants_of(&Worker::slot(name)).iter().all(may_go)
+            });
         let ordered = ordered
             .map(|worker| (worker, Claimant { group: worker.record.offer.group.clone(), ground: Ground::Operator }));
         let workers = planned
@@ -111,7 +117,7 @@ impl Broker {
 
     fn evict(&mut self, records: Vec<Eviction>, worker: Option<&WorkerName>, slots: &[Occupant]) {
         let worker = worker.and_then(|name| self.fleet.workers.get_mut(name));
-        let site = worker.as_ref().map_or("".into(), |worker| worker.record.offer.site.clone());
+        let site = worker.as_ref().map_or(PHYSICAL.into(), |worker| worker.record.offer.site.clone());
         let is_settled =
             |cause: Departure| cause.is_failure() || matches!(cause, Departure::Deleted | Departure::Preempted);
         if let Some(worker) =

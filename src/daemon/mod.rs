@@ -172,14 +172,16 @@ impl Daemon {
         if !self.unstored.is_empty() {
             let error = store.write(&self.unstored).await.err().map(|error| format!("{error:#}"));
             match (&error, &*locked(&self.view.store_error)) {
-                (None, _) => self.unstored.clear(),
+                (None, _) => {
+                    self.unstored.clear();
+                    self.view.last_entry.send_replace(self.last_entry);
+                }
                 (Some(error), None) => {
                     tracing::error!(error, "cannot write to the database, so nothing is booted or evicted")
                 }
                 (Some(_), Some(_)) => {}
             }
             *locked(&self.view.store_error) = error;
-            self.view.last_entry.send_replace(self.last_entry);
         }
         self.unstored.is_empty()
     }

@@ -65,6 +65,34 @@ impl View {
         Ok(Reloaded { is_applied, removed, before, after })
     }
 
+    /// A site that is pointed at another project would report its servers as gone, and they would leak.
+    async fn check_servers_stay_in_sight(&self, policy: &Policy, clouds: &site::Clouds) -> Result<()> {
+        let (old, workers) = (self.executor(), Vec::from_iter(self.broker().workers()));
+        let gone = async |cloud: &dyn site::Cloud, known: &[ServerId]| {
+            Some(tokio::time::timeout(seconds(20), cloud.read(known, false)).await.ok()?.ok()?.gone)
+        };
+        for (name, (before, after)) in
+            old.clouds.iter().filter_map(|(name, before)| Some((name, (before, clouds.get(name)?))))
+        {
+            let there = workers.iter().filter(|status| status.worker.offer.site == *name);
+            let known: Vec<_> = there.filter_map(|status| status.worker.server.clone()).collect();
+            if known.is_empty() {
+                continue;
+            }
+            let stays = match gone(&**after, &known).await {
+                Some(lost) => {
+                    lost.is_empty() || gone(&**before, &lost).await.is_some_and(|really| really.len() == lost.len())
+                }
+                None => policy.sites[name].kind.is_reached_like(&old.policy.sites[name].kind),
+            };
+            ensure!(
+                stays,
+                "site {name} would lose sight of its servers; give the other place a new name, and remove this site"
+            );
+        }
+        Ok(())
+    }
+
     async fn prepare(&self) -> Result<(Executor, Change, Vec<String>)> {
         let (old, mut policy) = (self.executor(), Policy::load(&self.config)?);
         let fixed = |policy: &Policy| {
@@ -90,6 +118,7 @@ impl View {
         );
         pool.take_over(&old.pool);
         let clouds = site::open(&policy, &pool.identity)?;
+        self.check_servers_stay_in_sight(&policy, &clouds).await?;
 
         // A site that is down is read later, like any other time.
         let mut catalogs = BTreeMap::new();

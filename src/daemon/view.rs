@@ -49,6 +49,11 @@ impl View {
         self.executor.borrow().clone()
     }
 
+    /// It changes at each reload.
+    pub fn reloads(&self) -> watch::Receiver<Arc<Executor>> {
+        self.executor.subscribe()
+    }
+
     pub fn status(&self) -> Status {
         let mut status = self.broker().status(self.clock.now());
         status.sources = self.sources();

@@ -95,6 +95,16 @@ pub enum SiteKind {
     Local(LocalSite),
 }
 
+impl SiteKind {
+    pub fn is_reached_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::OpenStack(a), Self::OpenStack(b)) => (&a.cloud, &a.clouds_file) == (&b.cloud, &b.clouds_file),
+            (Self::Local(a), Self::Local(b)) => a.directory == b.directory,
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct OpenStackSite {
     pub cloud: Option<String>,

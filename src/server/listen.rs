@@ -4,7 +4,7 @@ use std::{
     fs::{self, Permissions},
     net::{IpAddr, SocketAddr},
     os::unix::fs::{FileTypeExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -44,47 +44,50 @@ impl Connected<SocketAddr> for Peer {
     }
 }
 
-pub struct Listeners {
-    view: Arc<View>,
-    tls: Option<RustlsConfig>,
+/// It serves until the process ends.
+pub async fn listen(view: Arc<View>) -> Result<()> {
+    let api = view.executor().policy.api.clone();
+    let service = super::router(view.clone()).into_make_service_with_connect_info::<Peer>();
+    let tcp = std::net::TcpListener::bind(api.listen)
+        .with_context(|| format!("cannot listen on {}; set `listen`", api.listen))?;
+    let address = tcp.local_addr()?;
+    let tls = match &api.tls {
+        Some((cert, key)) => {
+            Some(RustlsConfig::from_pem_file(cert, key).await.context("cannot use api.tls_cert and api.tls_key")?)
+        }
+        None => None,
+    };
+
+    // Only a live broker holds the database's lock, and with it the right to replace the socket.
+    let own = (!view.is_dry_run)
+        .then(|| {
+            bind(&api.socket)
+                .inspect_err(|error| tracing::warn!(%error, socket = %api.socket.display(), "using a spare socket"))
+                .ok()
+        })
+        .flatten();
+    let unix = own.map_or_else(|| UnixListener::bind(spare_socket(&api.socket)), Ok);
+    tokio::spawn(
+        axum::serve(unix.with_context(|| format!("cannot listen on {}", api.socket.display()))?, service.clone())
+            .into_future(),
+    );
+    match tls.clone() {
+        Some(tls) => tokio::spawn(axum_server::from_tcp_rustls(tcp, tls)?.serve(service)),
+        None => tokio::spawn(axum_server::from_tcp(tcp)?.serve(service)),
+    };
+    tracing::info!(%address, tls = tls.is_some(), "listening");
+    if let Some((tls, files)) = tls.zip(api.tls) {
+        tokio::spawn(renew_at_each_reload(view, tls, files));
+    }
+    Ok(())
 }
 
-impl Listeners {
-    /// They serve until the process ends.
-    pub async fn start(view: Arc<View>) -> Result<Self> {
-        let api = view.executor().policy.api.clone();
-        let service = super::router(view.clone()).into_make_service_with_connect_info::<Peer>();
-        let tcp = std::net::TcpListener::bind(api.listen)
-            .with_context(|| format!("cannot listen on {}; set `listen`", api.listen))?;
-        let address = tcp.local_addr()?;
-        let tls = match &api.tls {
-            Some((cert, key)) => {
-                Some(RustlsConfig::from_pem_file(cert, key).await.context("cannot use api.tls_cert and api.tls_key")?)
-            }
-            None => None,
-        };
-
-        // Only a live broker holds the database's lock, and with it the right to replace the socket.
-        let own = (!view.is_dry_run).then(|| bind(&api.socket).ok()).flatten();
-        let unix = own.map_or_else(|| UnixListener::bind(spare_socket(&api.socket)), Ok);
-        tokio::spawn(
-            axum::serve(unix.with_context(|| format!("cannot listen on {}", api.socket.display()))?, service.clone())
-                .into_future(),
-        );
-        match tls.clone() {
-            Some(tls) => tokio::spawn(axum_server::from_tcp_rustls(tcp, tls)?.serve(service)),
-            None => tokio::spawn(axum_server::from_tcp(tcp)?.serve(service)),
-        };
-        tracing::info!(%address, tls = tls.is_some(), "listening");
-        Ok(Self { view, tls })
-    }
-
-    /// Takes up a renewed certificate.
-    pub async fn renew(&self) -> Result<()> {
-        if let Some((tls, (cert, key))) = self.tls.as_ref().zip(self.view.executor().policy.api.tls.as_ref()) {
-            tls.reload_from_pem_file(cert, key).await.context("cannot use api.tls_cert and api.tls_key")?;
+async fn renew_at_each_reload(view: Arc<View>, tls: RustlsConfig, (cert, key): (PathBuf, PathBuf)) {
+    let mut reloads = view.reloads();
+    while reloads.changed().await.is_ok() {
+        if let Err(error) = tls.reload_from_pem_file(&cert, &key).await {
+            tracing::error!(%error, "cannot use api.tls_cert and api.tls_key, so the old ones stay");
         }
-        Ok(())
     }
 }
 

@@ -23,7 +23,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-pub use listen::Listeners;
+pub use listen::listen;
 pub use page::Page;
 pub use problem::Problem;
 use serde_json::json;

@@ -4,7 +4,7 @@
 mod read;
 mod write;
 
-use std::{fs::File, path::Path};
+use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
@@ -19,10 +19,15 @@ pub struct Store(AnyPool);
 /// Held for as long as a broker runs on a database. Two would each boot for the same jobs.
 pub struct Lock(#[expect(dead_code, reason = "the lock lasts while the file is open")] File);
 
+/// Users can reach its directory, for the socket. SQLite gives its other files the same mode.
+fn private_file(path: &Path) -> std::io::Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path)
+}
+
 impl Lock {
     pub fn take(database: &Path) -> Result<Self> {
         let path = database.with_added_extension("lock");
-        let file = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        let file = private_file(&path).with_context(|| format!("cannot create {}", path.display()))?;
         file.try_lock().map_err(|_| anyhow!("another updraft is already running on {}", database.display()))?;
         Ok(Self(file))
     }
@@ -31,6 +36,10 @@ impl Lock {
 impl Store {
     pub async fn open(path: &Path) -> Result<Self> {
         let open = async {
+            // Closing a file drops this process's SQLite locks on it, so one that exists is not opened.
+            if !path.exists() {
+                private_file(path)?;
+            }
             let store = Self::connect(path, "rwc").await?;
             query("PRAGMA journal_mode = WAL").execute(&store.0).await?;
             sqlx::migrate!("src/store/migrations").run(&store.0).await?;

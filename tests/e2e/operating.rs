@@ -67,6 +67,9 @@ fn a_reload_applies_a_good_file_keeps_the_old_for_a_bad_one_and_drains_what_it_r
     world.hang_up();
     world.wait_until_on_slots(2);
 
+    world.configure(&limited(4).replace("kind = 'local'", "kind = 'local'\ndirectory = 'elsewhere'"));
+    assert_says(&world.cli(ROOT, "reload --yes", 1), &["site here would lose sight of its servers"]);
+
     world.configure(GROUPS);
     assert_says(&world.cli(ROOT, "reload --dry-run", 0), &["It removes site here", "drain "]);
     assert_says(&world.cli(ROOT, "reload", 1), &["no longer has site here", "--yes"]);

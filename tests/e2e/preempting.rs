@@ -170,7 +170,10 @@ fn guests_make_way(crashes: &[&str]) {
     world.submit_gated(ALICE, "request_cpus = 4\nqueue");
     outlast_crashes(&mut world, "the owner's job", |world| running_of(world, ALICE) == 2);
     wait_until("the records", || evictions(&world).iter().filter(|it| it.ends_with("hold waiting")).count() == 4);
-    assert_eq!((running_of(&world, BOB), evictions(&world).len()), (2, 4));
+    // By the slots, since 23.9 shows a job as running for a while after a machine has refused it.
+    let busy = || world.condor("condor_status", &["-constraint", "Activity == \"Busy\"", "-af", "RemoteOwner"]);
+    wait_until("the slots' ads", || busy().matches(ALICE).count() == 2 && busy().matches(BOB).count() == 2);
+    assert_eq!(evictions(&world).len(), 4);
     world.open_gate();
     let history = world.history(11, "NumHolds?:0");
     assert_eq!(history.iter().filter(|row| row.starts_with("2.") && row.ends_with(" 1")).count(), 4, "{history:?}");

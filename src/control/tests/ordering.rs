@@ -107,3 +107,18 @@ fn usage_is_counted_and_a_spent_budget_leaves_only_the_guarantee() {
         "{held} {used} {borrowed}"
     );
 }
+
+#[test]
+fn a_delete_that_was_ordered_stands_though_the_worker_was_being_taken_back() {
+    let mut stage =
+        Stage::busy(1, "limit = { cpus = 1 }|preemption = 'fence'\n[group.rival]\nmembers = ['rita']\npriority = 1");
+    stage.rivals = 1;
+    stage.run(minutes(1));
+    stage.rivals = 0;
+    stage.faults.holds = Some(|call| *call == Call::Unfence);
+    stage.run(minutes(2));
+    stage.order(Order::Delete(stage.vms.keys().next().unwrap().clone())).unwrap();
+    stage.faults.holds = None;
+    stage.run(minutes(2));
+    assert_eq!((stage.count(|call| *call == Call::Unfence), stage.jobs.holds.len(), stage.count(DELETE)), (1, 1, 1));
+}
