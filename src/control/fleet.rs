@@ -36,6 +36,8 @@ pub struct Tracked {
     pub free: Option<FreeRoom>,
     /// Since when it has run no job of its own group.
     pub spare_since: Option<Timestamp>,
+    /// When a plan last had a use for it, unless a job has come since.
+    pub wanted_at: Option<Timestamp>,
     /// What the startd itself last said to a fence, and when. It is never stored, as a fence may
     /// have been cancelled just before a crash.
     pub fence: Option<(FenceOutcome, Timestamp)>,
@@ -64,6 +66,7 @@ impl Tracked {
             slot: None,
             free: None,
             spare_since: None,
+            wanted_at: None,
             fence: None,
             unfenced_at: None,
             needed_at: now,
@@ -158,6 +161,7 @@ impl Fleet {
                 worker.last_update = began;
             }
             worker.spare_since = (slot.jobs <= slot.guests).then(|| worker.spare_since.unwrap_or(now));
+            worker.wanted_at = worker.spare_since.and(worker.wanted_at);
             if slot.ready {
                 worker.last_ready = began;
                 worker.free.get_or_insert_with(|| FreeRoom::new(slot.free, now)).update(slot.free, queues_read, now);

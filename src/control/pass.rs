@@ -57,6 +57,9 @@ impl Broker {
         };
         self.add_offers(&recipes, &mut snapshot);
         let (plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
+        for (_, worker) in self.fleet.workers.iter_mut().filter(|(name, _)| plan.wanted.contains(*name)) {
+            worker.wanted_at = worker.is_changing().then_some(self.now);
+        }
         self.plan = plan;
 
         self.report_waiting(left_out);

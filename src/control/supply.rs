@@ -13,6 +13,8 @@ use crate::{
 const UNANSWERED_HOPE: Duration = minutes(1);
 /// A worker that takes longer than this to go is no longer waited for.
 const STUCK: Duration = minutes(10);
+/// By then the queues and the slots tell the same story of a job's start.
+const READINGS_AGREE: Duration = seconds(8);
 /// A worker runs for this many boot times before it gives way, so turns cost a bounded share.
 const BOOTS_PER_TURN: u32 = 5;
 
@@ -139,6 +141,7 @@ impl Broker {
                 guests_priority,
                 is_only_reported: preemption == Some(Preemption::Report),
                 is_kept: self.is_left_alone(record),
+                was_just_wanted: worker.wanted_at.is_some_and(|wanted| self.now - wanted < READINGS_AGREE),
                 booted_for: worker.booted_for.clone(),
             };
             Some(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None })

@@ -161,7 +161,8 @@ fn release_spare<'r>(
     let mut held = Vec::new();
     for worker in workers {
         let (activity, is_floor) = (worker.activity, floors.contains(&worker.name));
-        let is_unused = activity.is_spare() && !worker.is_kept && !is_floor && !plan.wanted.contains(&worker.name);
+        let is_wanted = worker.was_just_wanted || plan.wanted.contains(&worker.name);
+        let is_unused = activity.is_spare() && !worker.is_kept && !is_floor && !is_wanted;
         let is_overdue = is_unused && matches!(activity, Activity::Spare { overdue: true, .. });
         if is_overdue {
             plan.fences.insert(

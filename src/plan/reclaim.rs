@@ -296,7 +296,8 @@ fn right_to(
         () if need.is_canary || is_protected || (is_own && !giver.is_unused) => None,
         () if need.is_guaranteed => Some(Ground::Guarantee),
         () if giver.is_unused => {
-            (shares.of(claimant).priority > giver.worker.guests_priority).then_some(Ground::Priority)
+            let theirs = if activity.has_guests() { giver.worker.guests_priority } else { shares.of(donor).priority };
+            (shares.of(claimant).priority > theirs).then_some(Ground::Priority)
         }
         () => shares.ground(claimant, claimed, donor, used, *charge),
     };

@@ -139,6 +139,8 @@ pub struct RoomWorker {
     pub is_only_reported: bool,
     /// An operator has asked for it to be left alone.
     pub is_kept: bool,
+    /// A moment ago a job waited for it. That job may now be counted on room that only seems free.
+    pub was_just_wanted: bool,
     /// The jobs that it was booted for. Packing them anew could leave some over, and boot again.
     pub booted_for: Vec<(RequestId, u64)>,
 }

@@ -141,3 +141,12 @@ fn a_cloud_with_no_host_left_is_shared_as_if_that_were_its_limit() {
     stage.run(minutes(5));
     assert_eq!((stage.idle, stage.vms.len()), (0, 5));
 }
+
+#[test]
+fn a_new_worker_is_not_given_back_while_its_job_is_counted_on_room_that_was_just_claimed() {
+    let mut stage = full("min_runtime = '0s'", "priority = 1");
+    stage.rivals = 2;
+    stage.faults.starts_rivals_every = Some(7);
+    stage.run(minutes(5));
+    assert_eq!((stage.rivals, stage.jobs.holds.len(), stage.count(CREATE)), (0, 2, 2));
+}

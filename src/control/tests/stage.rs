@@ -33,6 +33,8 @@ pub struct Faults {
     pub cell_down: bool,
     pub is_full: bool,
     pub hook_missing: bool,
+    /// Only one of the rival's jobs starts in this many seconds.
+    pub starts_rivals_every: Option<u64>,
     pub directory: Option<UnixGroups>,
     pub create_error: Option<SiteErrorKind>,
     /// Calls for which this is true stay unanswered.
@@ -139,6 +141,10 @@ impl Stage {
     pub fn run(&mut self, span: Duration) {
         for _ in 0..span.as_secs() {
             self.now = self.now + seconds(1);
+            let mut starts = self
+                .faults
+                .starts_rivals_every
+                .map_or(u64::MAX, |every| (self.now.0 as u64 / 1000).is_multiple_of(every).into());
             for vm in self.vms.values_mut() {
                 if vm.state == ServerState::Building && self.now - vm.mark.created >= BOOT_TIME {
                     vm.state = if self.faults.boots_fail { ServerState::Failed } else { ServerState::Running };
@@ -146,7 +152,8 @@ impl Stage {
                 }
                 let is_rivals = &*vm.mark.offer.group == "rival";
                 let idle = if is_rivals { &mut self.rivals } else { &mut self.idle };
-                if vm.is_advertised && !vm.is_busy && !vm.is_fenced && *idle > 0 {
+                if vm.is_advertised && !vm.is_busy && !vm.is_fenced && *idle > 0 && (starts > 0 || !is_rivals) {
+                    starts -= u64::from(is_rivals);
                     (vm.is_busy, vm.job, *idle) = (true, (self.jobs.start(is_rivals, self.now), self.now), *idle - 1);
                 }
                 if vm.is_busy && self.jobs.gets_off(vm.job.0, self.now) {

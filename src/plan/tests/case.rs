@@ -106,6 +106,7 @@ impl Case {
             guests_priority: 0,
             is_only_reported: false,
             is_kept: false,
+            was_just_wanted: false,
             booted_for: vec![],
         };
         self.snapshot.rooms.push(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None });
