@@ -14,6 +14,7 @@ bench: build
 	benches/hook.sh $(TARGET_DIR)/release/updraft trixie
 	LONGEST=6 benches/churn.sh $(TARGET_DIR)/release/updraft sid
 	benches/churn.sh $(TARGET_DIR)/release/updraft sid
+	benches/api.sh $(TARGET_DIR)/release/updraft sid
 
 demo:
 	cargo build --locked
