@@ -1,18 +1,9 @@
 #!/usr/bin/env bash
 # How long the CLI's commands take with few and with many open requests: api.sh UPDRAFT [SUITE]
 set -euo pipefail
-umask 022
-# shellcheck source=tests/lab/common.sh
-source "$(dirname "$0")/../tests/lab/common.sh"
+# shellcheck source=benches/common.sh
+source "$(dirname "$0")/common.sh"
 
-updraft=$(realpath "$1")
-unpack_condor "${2:-sid}"
-LAB_DIR=$(mktemp -d /tmp/updraft-bench.XXXXXX)
-chmod 755 "$LAB_DIR"
-CONDOR_PORT=$(free_port 2)
-export LAB_DIR CONDOR_PORT UPDRAFT_CONFIG=$LAB_DIR/updraft.toml
-trap 'kill "${broker:-}" 2>/dev/null || true; "$lab/condor.sh" down; rm -rf "$LAB_DIR"' EXIT
-eval "$("$lab/condor.sh" env)"
 cat >"$UPDRAFT_CONFIG" <<EOT
 listen = "127.0.0.1:$((CONDOR_PORT + 1))"
 [site.here]
@@ -22,8 +13,7 @@ limit = { cpus = 800 }
 $(printf '[group.g%d]\n' {0..19})
 EOT
 "$lab/condor.sh" up
-"$updraft" serve 2>"$LAB_DIR/updraft.log" &
-broker=$!
+serve
 until "$updraft" site list 2>/dev/null | grep FLAVOR >/dev/null; do
     kill -0 $broker
     sleep 0.2
@@ -41,6 +31,6 @@ for open in 20 2000; do
             # shellcheck disable=SC2086 # its words
             "$updraft" $command >/dev/null
             echo $(((${EPOCHREALTIME/[.,]/} - start) / 1000))
-        done | sort -n | sed -n "5s/.*/$open requests: & ms for $command/p"
+        done | median | sed "s/.*/$open requests: & ms for $command/"
     done
 done

@@ -6,19 +6,10 @@
 #   LONGEST   every other job takes 1 to 6 s, and the rest from 1 s to this (default 60)
 #   HOLDS     the evictions stop after this many (default 600)
 set -euo pipefail
-umask 022
-# shellcheck source=tests/lab/common.sh
-source "$(dirname "$0")/../tests/lab/common.sh"
+# shellcheck source=benches/common.sh
+source "$(dirname "$0")/common.sh"
 
-updraft=$(realpath "$1")
 jobs=${JOBS:-600}
-unpack_condor "${2:-sid}"
-LAB_DIR=$(mktemp -d /tmp/updraft-bench.XXXXXX)
-chmod 755 "$LAB_DIR"
-CONDOR_PORT=$(free_port 2)
-export LAB_DIR CONDOR_PORT UPDRAFT_CONFIG=$LAB_DIR/updraft.toml
-trap 'kill "${broker:-}" 2>/dev/null || true; stop_local_workers; "$lab/condor.sh" down; rm -rf "$LAB_DIR"' EXIT
-eval "$("$lab/condor.sh" env)"
 cat >"$UPDRAFT_CONFIG" <<EOT
 listen = "127.0.0.1:$((CONDOR_PORT + 1))"
 [sharing]
@@ -39,8 +30,7 @@ priority = 1
 EOT
 "$lab/condor.sh" up
 "$updraft" hook install --yes >/dev/null
-"$updraft" serve 2>"$LAB_DIR/updraft.log" &
-broker=$!
+serve
 
 submit() { (cd / && runuser -u "$1" -- condor_submit -terse - >/dev/null); }
 common='transfer_executable = false

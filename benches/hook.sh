@@ -2,22 +2,11 @@
 # What the hook costs with 200 groups and 20,000 users: hook.sh UPDRAFT [SUITE]
 # It needs root, for a mount namespace with that many accounts.
 set -euo pipefail
-umask 022
-# shellcheck source=tests/lab/common.sh
-source "$(dirname "$0")/../tests/lab/common.sh"
+# shellcheck source=benches/common.sh
+source "$(dirname "$0")/common.sh"
 
-updraft=$(realpath "$1")
 rounds=${ROUNDS:-15}
-unpack_condor "${2:-sid}"
-work=$(mktemp -d /tmp/updraft-bench.XXXXXX)
-chmod 755 "$work"
-CONDOR_PORT=$(free_port 1)
-export CONDOR_PORT LAB_DIR=$work/pool
-trap '"$lab/condor.sh" down; rm -rf "$work"' EXIT
-eval "$("$lab/condor.sh" env)"
 condor_version | head -1
-
-median() { sort -n | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }
 
 # Each user has one group as its primary one, and is listed in the next.
 awk -v work="$work" 'BEGIN {

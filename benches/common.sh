@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# What the benchmarks share. Each takes UPDRAFT [SUITE], and gets a directory, $work, with a pool's
+# environment. The pool, its workers and a $broker are stopped on exit.
+umask 022
+# shellcheck source=tests/lab/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../tests/lab/common.sh"
+
+updraft=$(realpath "$1")
+unpack_condor "${2:-sid}"
+work=$(mktemp -d /tmp/updraft-bench.XXXXXX)
+chmod 755 "$work"
+CONDOR_PORT=$(free_port 2)
+export CONDOR_PORT LAB_DIR=$work/pool UPDRAFT_CONFIG=$work/pool/updraft.toml
+mkdir "$LAB_DIR"
+trap 'kill "${broker:-}" 2>/dev/null || true; stop_local_workers; "$lab/condor.sh" down; rm -rf "$work"' EXIT
+eval "$("$lab/condor.sh" env)"
+
+serve() {
+    "$updraft" serve 2>"$LAB_DIR/updraft.log" &
+    broker=$!
+}
+
+median() { sort -n | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }
