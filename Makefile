@@ -4,7 +4,7 @@ TESTS = cargo test --locked --test e2e -- --test-threads 4
 SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
 TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: bench build demo lint test test-all
+.PHONY: bench build demo lint soak test test-all
 
 build:
 	cargo build --locked --release
@@ -22,6 +22,10 @@ demo:
 
 lint:
 	scripts/lint.sh $(SHELL_SCRIPTS)
+
+soak: build
+	cargo run --locked --release --example soak 0 20000
+	benches/soak.sh $(TARGET_DIR)/release/updraft sid
 
 test: lint
 	cargo test --locked --lib

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the benchmarks share. Each takes UPDRAFT [SUITE], and gets a directory, $work, with a pool's
-# environment. The pool, its workers and a $broker are stopped on exit.
+# environment. On exit `finish` is called, and the pool, its workers and any cloud are stopped.
 umask 022
 # shellcheck source=tests/lab/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../tests/lab/common.sh"
@@ -12,7 +12,8 @@ chmod 755 "$work"
 CONDOR_PORT=$(free_port 2)
 export CONDOR_PORT LAB_DIR=$work/pool UPDRAFT_CONFIG=$work/pool/updraft.toml
 mkdir "$LAB_DIR"
-trap 'kill "${broker:-}" 2>/dev/null || true; stop_local_workers; "$lab/condor.sh" down; rm -rf "$work"' EXIT
+finish() { kill "${broker:-}" 2>/dev/null || true; }
+trap 'finish; stop_local_workers; "$lab/condor.sh" down; stop_cloud; rm -rf "$work"' EXIT
 eval "$("$lab/condor.sh" env)"
 
 serve() {

@@ -9,6 +9,7 @@ pub mod plan;
 pub mod policy;
 pub mod pool;
 pub mod server;
+pub mod sim;
 pub mod site;
 pub mod store;
 

@@ -11,9 +11,10 @@ use crate::{
     audit,
     daemon::Executor,
     model::*,
-    policy::{Coverage, Identity, Policy, Recipe},
+    policy::{Coverage, Database, Identity, Policy, Recipe},
     pool::{self, Pool},
     site,
+    store::{Session, Store},
 };
 
 #[derive(clap::Args)]
@@ -111,11 +112,16 @@ fn scripts_fit(policy: &Policy) -> Result<()> {
 }
 
 async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
-    let directory = policy.database.parent().unwrap_or(&policy.database);
-    report.pass(
-        "database",
-        tempfile::tempfile_in(directory).with_context(|| format!("cannot write in {}", directory.display())),
-    );
+    let reached = match &policy.database {
+        Database::Postgres(_) => Session::probe(&policy.database).await,
+        Database::Sqlite(file) => {
+            let directory = file.parent().unwrap_or(file);
+            tempfile::tempfile_in(directory)
+                .map(drop)
+                .with_context(|| format!("cannot write in {}", directory.display()))
+        }
+    };
+    report.pass("database", reached);
     let roster = report
         .add("members", pool::directory::roster(&policy).await, |roster| format!("{} in all", roster.users.len()));
     let pool = report.add("HTCondor's tools", Pool::open(policy.clone()).await, |pool| {
@@ -167,7 +173,7 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
             }
         }
     }
-    Some(Executor { policy, pool, clouds, store: None })
+    Some(Executor { store: Store::new(&policy.database).ok()?, policy, pool, clouds })
 }
 
 async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {

@@ -14,7 +14,7 @@ use crate::{
     model::*,
     policy::Recipe,
     pool::{self, ProbeJob},
-    store::Store,
+    store::Session,
 };
 
 /// Several negotiation cycles at HTCondor's defaults.
@@ -49,7 +49,7 @@ pub async fn run(executor: Executor, target: Target, report: &mut Report) -> Res
     let sites: Vec<_> =
         policy.sites.keys().filter(|site| target.site.as_ref().is_none_or(|only| ***site == **only)).collect();
     ensure!(!sites.is_empty(), "the configuration has no such site to boot at");
-    let store = Store::open(&policy.database).await?;
+    let mut store = Session::open(&policy.database).await?;
     let mut stop = std::pin::pin!(super::stop_signal()?);
 
     for site in sites {
@@ -64,7 +64,7 @@ pub async fn run(executor: Executor, target: Target, report: &mut Report) -> Res
         let job = report.add("submit a job", job, |job| format!("{} for {group}", job.id));
         let mut trial = Trial { executor: &executor, worker, clock };
         let is_stopped = tokio::select! {
-            _ = trial.run(job.as_ref(), &store, report) => false,
+            _ = trial.run(job.as_ref(), &mut store, report) => false,
             () = &mut stop => true,
         };
         if let Some(job) = job {
@@ -143,7 +143,7 @@ async fn wait_for<T>(deadline: Duration, mut look: impl AsyncFnMut() -> Result<O
 }
 
 impl Trial<'_> {
-    async fn run(&mut self, job: Option<&ProbeJob<'_>>, store: &Store, report: &mut Report) -> Option<()> {
+    async fn run(&mut self, job: Option<&ProbeJob<'_>>, store: &mut Session, report: &mut Report) -> Option<()> {
         let (executor, Worker { name, offer, recipe, size, .. }) = (self.executor, self.worker.clone());
         let created = executor.create(&Launch::for_check(self.worker.clone())).await;
         self.worker.server = Some(report.pass(format_args!("create {name}"), created.map_err(Into::into))?.server);
@@ -157,9 +157,7 @@ impl Trial<'_> {
         let (usable, ad) = report.add("join the pool", joined, |(usable, _)| format!("after {took}, with {usable}"))?;
         report.pass(
             "remember what it advertises",
-            store
-                .write(&[Write::Template(offer, Template { recipe, size, usable, ad, learnt: self.clock.now() })])
-                .await,
+            store.add_template(offer, Template { recipe, size, usable, ad, learnt: self.clock.now() }).await,
         );
 
         let job = job?;
@@ -168,7 +166,8 @@ impl Trial<'_> {
             wait_for(JOB_DEADLINE, async || Ok(job.has_completed()?.then_some(()))).await
         };
         report.pass(format_args!("run job {}", job.id), completed.await)?;
-        let is_empty = async || Ok((executor.pool.fence(&name, true).await? == FenceOutcome::Empty).then_some(()));
+        let is_empty =
+            async || Ok((executor.pool.fence(&name, true, None).await? == FenceOutcome::Empty).then_some(()));
         report.pass("drain it", wait_for(JOB_DEADLINE, is_empty).await)
     }
 

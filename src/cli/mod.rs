@@ -3,11 +3,13 @@
 mod check;
 mod check_boot;
 mod client;
+mod database;
 mod hook;
 mod operate;
 mod report;
 mod request;
 mod serve;
+mod simulate;
 mod status;
 mod table;
 
@@ -63,6 +65,11 @@ enum Command {
     /// The HTCondor configuration under which a job runs only where its group may
     #[command(subcommand)]
     Hook(hook::Command),
+    /// Replay past jobs against a configuration in virtual time, to see what it would have done
+    Simulate(simulate::Options),
+    /// Back the database up, restore it, or move it to PostgreSQL
+    #[command(subcommand)]
+    Database(database::Command),
     /// Print a script that completes these commands in a shell
     #[command(after_help = "Example:\n  updraft completions bash >/etc/bash_completion.d/updraft")]
     Completions { shell: clap_complete::Shell },
@@ -156,6 +163,8 @@ async fn run(Cli { config, json, command, client }: Cli) -> Result<ExitCode> {
         Command::Serve(options) => serve::run(&config, options, json).await?,
         Command::Check(options) => return check::run(Policy::load(&config)?, options, json).await,
         Command::Hook(command) => return hook::run(Policy::load(&config)?, command, json).await,
+        Command::Simulate(options) => simulate::run(&config, options, json).await?,
+        Command::Database(command) => database::run(Policy::load(&config)?, command, json).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "updraft", &mut script);

@@ -26,14 +26,13 @@ pub fn account(name: &str, usage: Usage, bounds: Bounds) -> [String; 5] {
 pub const WORKER_COLUMNS: [&str; 6] = ["WORKER", "SITE", "FLAVOR", "AGE", "JOBS", "STATE"];
 
 pub fn worker_row(WorkerStatus { worker, jobs }: &WorkerStatus, now: Timestamp) -> [String; 6] {
-    let why = worker.phase.departure().map(|cause| format!(": {cause}")).unwrap_or_default();
     [
         worker.name.to_string(),
         worker.offer.site.to_string(),
         worker.offer.flavor.to_string(),
         roughly(now - worker.created),
         jobs.map_or("-".into(), |jobs| jobs.to_string()),
-        format!("{}{why}{}", worker.phase.label(), if worker.is_kept(now) { " (kept)" } else { "" }),
+        format!("{}{}", worker.phase, if worker.is_kept(now) { " (kept)" } else { "" }),
     ]
 }
 
@@ -113,8 +112,12 @@ pub fn render(status: &Status) -> String {
         format!("updraft {}{}", status.broker, if status.dry_run { " (dry run: nothing is changed)" } else { "" });
     let stale = status.sources.iter().filter(|source| !source.fresh);
     let stale = stale.map(|source| format!("{}: {}", source.name, source.error.as_deref().unwrap_or("no answer yet")));
-    let warnings =
-        status.pauses.iter().map(pause_line).chain(stale).chain(status.alerts.iter().take(MOST_ROWS).cloned());
+    let standby = (!status.dry_run && !status.leadership.is_leader).then(|| status.leadership.to_string());
+    let warnings = standby
+        .into_iter()
+        .chain(status.pauses.iter().map(pause_line))
+        .chain(stale)
+        .chain(status.alerts.iter().take(MOST_ROWS).cloned());
     heading.extend(warnings.map(|warning| format!("\n{}", style(format!("! {}", plain(&warning))).yellow())));
     let sections = [
         Some(heading),

@@ -10,6 +10,7 @@ use crate::{
 
 /// A crash loses at most this much of the count, and the workers that outlast it are counted even so.
 const STORE_EVERY: Duration = minutes(1);
+const LONGEST_GAP: Duration = minutes(7 * 24 * 60);
 const HOUR: Duration = minutes(60);
 
 #[derive(Clone, Debug)]
@@ -22,7 +23,9 @@ pub struct Accounts {
 
 impl Accounts {
     pub fn new(past: PastUsage, held: BTreeMap<(GroupName, Day), f64>, now: Timestamp) -> Self {
-        let past = if past.at == Timestamp(0) { PastUsage { at: now, ..past } } else { past };
+        // A store that is empty or long out of use, or a clock that was wrong, says nothing about the gap.
+        let is_plausible = past.at <= now && now - past.at <= LONGEST_GAP;
+        let past = if is_plausible { past } else { PastUsage { at: now, ..past } };
         Self { past, unstored: BTreeMap::new(), held, stored_at: now }
     }
 

@@ -36,14 +36,17 @@ impl Broker {
             return;
         }
         let (now, mut old) = (self.now, std::mem::take(&mut self.deadlines.0));
-        let mut overdue = BTreeSet::new();
+        let (mut overdue, mut reopened) = (BTreeSet::new(), BTreeSet::new());
         for (slot, job) in
             self.occupancy.occupants.values().flatten().filter_map(|slot| Some((slot, slot.job.as_ref()?)))
         {
             let worker =
                 Worker::name_in(&slot.slot).and_then(|name| self.fleet.workers.get(&name)).map(|worker| &worker.record);
-            let is_evicted = self.evictions.has_record(slot, now)
-                || worker.is_some_and(|worker| worker.phase == Phase::Fenced(Departure::Preempted));
+            let preempted = worker.filter(|worker| worker.phase == Phase::Fenced(Departure::Preempted));
+            // It has slipped in while the fence was lifted for a check, and has the rights of any other job.
+            let newcomer = preempted.filter(|worker| now - worker.phase_since > slot.running_for + seconds(5));
+            reopened.extend(newcomer.map(|worker| worker.name.clone()));
+            let is_evicted = self.evictions.has_record(slot, now) || (preempted.is_some() && newcomer.is_none());
             let key = (slot.slot.clone(), job.clone());
             let Some(mut deadline) = old.remove(&key).or(is_evicted.then(Deadline::default)) else { continue };
             let is_paused = slot.home.as_ref().is_some_and(|home| self.spares_jobs(home, worker));
@@ -73,6 +76,7 @@ impl Broker {
                 _ => self.effects.actions.extend(due.into_iter().map(Action::Kill)),
             }
         }
+        reopened.iter().for_each(|name| self.move_worker(name, Phase::Fenced(Departure::MakingRoom)));
     }
 
     pub(super) fn on_killed(&mut self, slot: &str, result: Reading<()>) {

@@ -36,6 +36,7 @@ struct History {
 #[derive(Clone, Debug)]
 struct Followed {
     record: Eviction,
+    at: Timestamp,
     /// When this process first asked it to go, and last.
     since: Option<Timestamp>,
     called: Option<Timestamp>,
@@ -43,22 +44,23 @@ struct Followed {
 }
 
 impl Evictions {
-    pub fn new(stored: Vec<Eviction>) -> Self {
+    pub fn new(stored: Vec<Eviction>, now: Timestamp) -> Self {
         let mut evictions = Self::default();
-        stored.into_iter().for_each(|record| evictions.add(record));
+        stored.into_iter().for_each(|record| evictions.add(record, now));
         evictions
     }
 
-    fn add(&mut self, record: Eviction) {
+    /// A record's time may lie ahead, if it was made by a clock that was wrong.
+    fn add(&mut self, record: Eviction, now: Timestamp) {
+        let at = record.at.min(now);
         let (count, work_lost) = (self.count(&record.job) + 1, self.work_lost(&record.job) + record.work_lost);
-        self.history
-            .insert(record.job.clone(), History { count, work_lost, last: record.at, last_slot: record.slot.clone() });
-        self.begun.push_back(record.at);
+        self.history.insert(record.job.clone(), History { count, work_lost, last: at, last_slot: record.slot.clone() });
+        self.begun.push_back(at);
         match record.state.is_open() {
             true => {
                 _ = self
                     .open
-                    .insert(record.job.clone(), Followed { record, since: None, called: None, was_held: false })
+                    .insert(record.job.clone(), Followed { record, at, since: None, called: None, was_held: false })
             }
             false => self.keep(record),
         }
@@ -78,7 +80,8 @@ impl Evictions {
         self.history.retain(|_, history| record.at - history.last < Eviction::MEMORY);
         effects.writes.push(Write::Eviction(record.clone()));
         effects.notes.push(Note::Eviction(record.clone()));
-        self.add(record);
+        let now = record.at;
+        self.add(record, now);
     }
 
     fn advance(&mut self, job: &JobId, state: EvictionState, effects: &mut Effects) {
@@ -144,8 +147,8 @@ impl Broker {
     pub(super) fn follow_evictions(&mut self, schedd: &ScheddName, began: Timestamp) {
         let jobs = &self.pool.schedds[schedd].jobs;
         let mut changes = Vec::new();
-        for Followed { record, was_held, .. } in self.evictions.open.values_mut() {
-            if record.job.schedd != *schedd || !jobs.asked.followed.contains(&record.job.id) || began < record.at {
+        for Followed { record, at, was_held, .. } in self.evictions.open.values_mut() {
+            if record.job.schedd != *schedd || !jobs.asked.followed.contains(&record.job.id) || began < *at {
                 continue;
             }
             // After a schedd has lost its queue, the same id is another job.

@@ -1,6 +1,6 @@
 //! Requests that people have filed, from their admission to their end.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Broker, Note};
 use crate::{
@@ -15,6 +15,13 @@ const MOST_UNITS: u64 = 100_000;
 fn as_request(id: &FiledId, filing: &Filing, filed: Timestamp) -> Request<'static> {
     let request = Request::for_workers(RequestId::Filed(id.clone()), filing.group.clone(), filing.ask.units());
     Request { priority: filing.priority.into(), age: (filed, 0), ..request }
+}
+
+/// A stored time lies ahead if it was taken from a clock that was wrong.
+pub fn by_id(stored: Vec<Filed>, now: Timestamp) -> BTreeMap<FiledId, Filed> {
+    let in_our_time =
+        |it: Filed| Filed { filed: it.filed.min(now), started: it.started.map(|started| started.min(now)), ..it };
+    stored.into_iter().map(|request| (request.id.clone(), in_our_time(request))).collect()
 }
 
 impl Broker {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::{Action, Broker, Call, Effects, Note, Reading, poll::Poll, room::FreeRoom};
+use super::{Action, Broker, Call, Effects, LONGEST_ACTION, Note, Reading, poll::Poll, room::FreeRoom};
 use crate::{model::*, plan::RequestId};
 
 #[derive(Clone, Debug)]
@@ -11,6 +11,8 @@ pub struct Fleet {
     pub failures: VecDeque<Failure>,
     /// Ads with our mark that belong to no worker, and when each was first seen.
     orphan_ads: BTreeMap<WorkerName, Timestamp>,
+    /// When there last was one.
+    pub orphan_seen: Option<Timestamp>,
     dead_ads: BTreeSet<WorkerName>,
     ads_poll: Poll,
     pub search_poll: Poll,
@@ -26,6 +28,9 @@ pub struct Tracked {
     pub booted_for: Vec<(RequestId, u64)>,
     pub server_state: Option<ServerState>,
     pub fault: Option<String>,
+    pub is_unborn: bool,
+    /// Its failure has been counted by the breakers.
+    pub is_blamed: bool,
     /// Set for a second server of one create. It joins the pool under that worker's name.
     pub twin_of: Option<WorkerName>,
     pub slot: Option<WorkerSlot>,
@@ -41,7 +46,15 @@ pub struct Tracked {
     /// What the startd itself last said to a fence, and when. It is never stored, as a fence may
     /// have been cancelled just before a crash.
     pub fence: Option<(FenceOutcome, Timestamp)>,
-    pub unfenced_at: Option<Timestamp>,
+    /// The drain that we have cancelled. The collector hears of that a little after the startd.
+    pub lifted: Option<DrainId>,
+    /// Until then its drain is not lifted.
+    pub sealed_until: Timestamp,
+    /// Since when every search has found no job on it.
+    pub clear_since: Option<Timestamp>,
+    pub endings_seen: u64,
+    /// When it became ready, if this process saw that.
+    pub joined: Option<Timestamp>,
     /// When a plan last needed its room.
     pub needed_at: Timestamp,
     pub needed_by: Option<GroupName>,
@@ -52,9 +65,11 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    pub fn new(record: Worker, now: Timestamp) -> Self {
+    pub fn new(mut record: Worker, now: Timestamp) -> Self {
+        (record.created, record.phase_since) = (record.created.min(now), record.phase_since.min(now));
         Self {
-            last_heard: if record.phase.is_arriving() { record.phase_since } else { now },
+            // A stored time may be another clock's, so each deadline counts from when we first knew of it.
+            last_heard: now,
             last_update: Timestamp::default(),
             last_ready: now,
             record,
@@ -62,13 +77,19 @@ impl Tracked {
             booted_for: Vec::new(),
             server_state: None,
             fault: None,
+            is_unborn: false,
+            is_blamed: false,
             twin_of: None,
             slot: None,
             free: None,
             spare_since: None,
             wanted_at: None,
             fence: None,
-            unfenced_at: None,
+            lifted: None,
+            sealed_until: Timestamp(0),
+            clear_since: None,
+            endings_seen: 0,
+            joined: None,
             needed_at: now,
             needed_by: None,
             call: None,
@@ -94,6 +115,11 @@ impl Tracked {
     /// Its startd said a moment ago that it is closed and empty.
     pub fn is_known_empty(&self, now: Timestamp) -> bool {
         matches!(self.fence, Some((FenceOutcome::Empty, at)) if now - at < minutes(1))
+    }
+
+    /// It is in the pool and its server runs, with no recent word that it is closed and empty.
+    pub fn may_be_back(&self, now: Timestamp) -> bool {
+        self.slot.is_some() && self.server_state != Some(ServerState::Off) && !self.is_known_empty(now)
     }
 
     pub fn is_creating(&self) -> bool {
@@ -130,6 +156,7 @@ impl Fleet {
             workers: workers.into_iter().map(track).collect(),
             failures: failures.into(),
             orphan_ads: BTreeMap::new(),
+            orphan_seen: None,
             dead_ads: BTreeSet::new(),
             ads_poll: Poll::default(),
             search_poll: Poll::default(),
@@ -154,8 +181,15 @@ impl Fleet {
                 (worker.free, worker.spare_since) = (None, None);
                 continue;
             };
-            // The collector hears of a cancelled drain a little after the startd has acted on it.
-            slot.draining &= worker.unfenced_at.is_none_or(|unfenced| began > unfenced + seconds(10));
+            worker.lifted = slot.drain.take_if(|drain| Some(drain.id) == worker.lifted).map(|drain| drain.id);
+            // The store has lost its record of this fence, and so may have lost that of a delete that is on its way.
+            if before.is_none()
+                && slot.jobs == 0
+                && slot.drain.is_some_and(|drain| drain.is_ours)
+                && worker.record.phase.departure().is_none()
+            {
+                worker.sealed_until = now + LONGEST_ACTION;
+            }
             worker.last_heard = began;
             if before.is_some_and(|before| before.sent != slot.sent) {
                 worker.last_update = began;
@@ -169,6 +203,7 @@ impl Fleet {
                 worker.free = None;
             }
         }
+        self.orphan_seen = if slots.is_empty() { self.orphan_seen } else { Some(now) };
         let first_seen = |name| (self.orphan_ads.get(&name).copied().unwrap_or(now), name);
         self.orphan_ads = slots.into_keys().map(first_seen).map(|(seen, name)| (name, seen)).collect();
     }
@@ -185,14 +220,13 @@ impl Fleet {
 impl Broker {
     /// Drops a worker that has no server. `cause` applies unless it was already on its way out.
     pub(super) fn forget(&mut self, name: &WorkerName, cause: Departure) {
+        if self.fleet.workers.get(name).is_some_and(|worker| worker.record.phase.departure().is_none()) {
+            self.blame(name, cause);
+        }
         let Some(mut worker) = self.fleet.workers.remove(name) else { return };
-        let was_leaving = worker.record.phase.departure().is_some();
         let cause = worker.record.phase.departure().unwrap_or(cause);
         if cause.is_failure() && !worker.is_failure_recorded && !worker.record.is_check() && self.is_live() {
             let failure = worker.failure(cause, None, self.now);
-            if !was_leaving {
-                self.brakes.back_off(&failure, worker.record.created, &mut self.random);
-            }
             self.fleet.record_failure(failure, &mut self.effects);
         }
         worker.record.phase = Phase::Deleting(cause);

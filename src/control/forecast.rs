@@ -118,6 +118,16 @@ impl Forecasts {
         self.templates.get(offer).filter(|template| template.recipe == *recipe).map(|template| now - template.learnt)
     }
 
+    /// Learns from those that another process has stored.
+    pub fn take_in(&mut self, stored: Templates, now: Timestamp) {
+        for (key, template) in stored {
+            let is_current = self.offers.get(&key).is_some_and(|forecast| forecast.recipe == template.recipe);
+            if is_current && self.templates.get(&key).is_none_or(|known| known.learnt < template.learnt) {
+                self.learn(key, template, now);
+            }
+        }
+    }
+
     fn learn(&mut self, learnt: OfferKey, template: Template, now: Timestamp) {
         let recipe = template.recipe.clone();
         self.templates.insert(learnt.clone(), template);
@@ -137,7 +147,7 @@ impl Broker {
         let can_teach = self.fleet.workers.values().filter(move |worker| {
             let Worker { offer, recipe, phase, size, .. } = &worker.record;
             *phase == Phase::Ready
-                && worker.slot.as_ref().is_some_and(|slot| slot.ready && !slot.draining)
+                && worker.slot.as_ref().is_some_and(|slot| slot.ready && slot.drain.is_none())
                 && self.forecasts.template_age(offer, recipe, self.now).is_none_or(|known| known > age)
                 && self.forecasts.offers.get(offer).is_some_and(|now| now.recipe == *recipe && now.size == *size)
         });
@@ -173,16 +183,7 @@ impl Broker {
     }
 
     pub(super) fn on_templates(&mut self, reading: Reading<Templates>) {
-        let forecasts = &mut self.forecasts;
-        let Some((stored, _)) = forecasts.store_poll.finish("the store", reading, self.now, &mut self.effects.notes)
-        else {
-            return;
-        };
-        for (key, template) in stored {
-            let is_current = forecasts.offers.get(&key).is_some_and(|forecast| forecast.recipe == template.recipe);
-            if is_current && forecasts.templates.get(&key).is_none_or(|known| known.learnt < template.learnt) {
-                forecasts.learn(key, template, self.now);
-            }
-        }
+        let reading = self.forecasts.store_poll.finish("the store", reading, self.now, &mut self.effects.notes);
+        reading.into_iter().for_each(|(stored, _)| self.forecasts.take_in(stored, self.now));
     }
 }

@@ -8,6 +8,9 @@ pub type Reading<T> = Result<T, String>;
 #[derive(Clone, Debug)]
 pub enum Event {
     Tick,
+    Store {
+        is_up: bool,
+    },
     Daemons(Reading<Daemons>),
     Directory(Reading<UnixGroups>),
     Negotiator(Reading<Negotiator>),
@@ -18,6 +21,7 @@ pub enum Event {
     Learnt(WorkerName, Reading<(Resources, AdText)>),
     Templates(Reading<Templates>),
     Occupied(Reading<Occupied>),
+    Runs(Reading<Vec<Run>>),
     Catalog(SiteName, Result<Catalog, SiteError>),
     Site(SiteName, Result<SiteReading, SiteError>),
     Called(WorkerName, Reply),
@@ -39,13 +43,16 @@ pub enum Reply {
     Deleted(Result<(), SiteError>),
 }
 
-/// The writes are stored first. If that fails, no create may be sent and no job evicted.
+/// They go through an [`Outbox`](super::Outbox), which has the writes stored first.
 #[derive(Clone, Debug, Default)]
 pub struct Effects {
     pub writes: Vec<Write>,
     pub actions: Vec<Action>,
     pub notes: Vec<Note>,
 }
+
+/// The outer layer gives up on an action after this long, so one that has not landed by then never will.
+pub const LONGEST_ACTION: std::time::Duration = minutes(6);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -60,6 +67,8 @@ pub enum Action {
     ReadTemplates,
     /// Fails unless every one of these schedds answers.
     FindJobs(Vec<ScheddName>, Vec<WorkerName>),
+    /// The jobs that have lately ended, and the running ones of each owner with a failure among those.
+    ReadRuns(Vec<ScheddName>),
     ReadCatalog(SiteName),
     /// Each of `known` that is not listed is asked for by its id.
     ReadSite {
@@ -84,13 +93,57 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Call {
     Create(Box<Launch>),
-    Fence { only_if_idle: bool },
-    Unfence,
+    /// Only a new drain can prove a worker empty, so for that the one in force is lifted, if it is named.
+    Fence {
+        only_if_idle: bool,
+        lifts: Option<DrainId>,
+    },
+    Unfence(DrainId),
     ReadConsole(SiteName, ServerId),
     Delete(SiteName, ServerId),
 }
 
 impl Action {
+    /// Whether it could do harm coming from a broker that is no longer the leader, or whose records are not stored.
+    pub fn needs_lease(&self) -> bool {
+        match self {
+            Self::Call(_, Call::ReadConsole(..)) | Self::CallSchedd(_, JobCall::Release(_)) => false,
+            Self::Reschedule | Self::RemoveAds(_) => false,
+            other => !other.is_reading(),
+        }
+    }
+
+    /// The event that says that it has failed.
+    pub fn failed(self, error: SiteError) -> Event {
+        let text = error.message.clone();
+        match self {
+            Self::ReadDaemons => Event::Daemons(Err(text)),
+            Self::ReadDirectory => Event::Directory(Err(text)),
+            Self::ReadNegotiator => Event::Negotiator(Err(text)),
+            Self::ReadQueue(schedd) => Event::Queue(schedd, Err(text)),
+            Self::ReadSlots => Event::Slots(Err(text)),
+            Self::Evaluate(_) => Event::Answers(Err(text)),
+            Self::Learn(worker) => Event::Learnt(worker, Err(text)),
+            Self::ReadTemplates => Event::Templates(Err(text)),
+            Self::FindJobs(..) => Event::Occupied(Err(text)),
+            Self::ReadRuns(_) => Event::Runs(Err(text)),
+            Self::ReadCatalog(site) => Event::Catalog(site, Err(error)),
+            Self::ReadSite { site, .. } => Event::Site(site, Err(error)),
+            Self::Call(worker, Call::Create(_)) => Event::Called(worker, Reply::Created(Err(error))),
+            Self::Call(worker, Call::Fence { .. }) => Event::Called(worker, Reply::Fenced(Err(text))),
+            Self::Call(worker, Call::Unfence(_)) => Event::Called(worker, Reply::Unfenced(Err(text))),
+            Self::Call(worker, Call::ReadConsole(..)) => Event::Called(worker, Reply::Console(Err(error))),
+            Self::Call(worker, Call::Delete(..)) => Event::Called(worker, Reply::Deleted(Err(error))),
+            Self::ReadOccupants => Event::Occupants(Err(text)),
+            Self::ReadJobs(schedd, _) => Event::Jobs(schedd, Err(text)),
+            Self::CallSchedd(schedd, _) => Event::ScheddCalled(schedd, Err(text)),
+            Self::Close(slot, _) => Event::Closed(slot, Err(text)),
+            Self::Kill(slot) => Event::Killed(slot, Err(text)),
+            Self::Reschedule => Event::Rescheduled(Err(text)),
+            Self::RemoveAds(_) => Event::AdsRemoved(Err(text)),
+        }
+    }
+
     pub fn is_reading(&self) -> bool {
         !matches!(
             self,

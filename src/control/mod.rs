@@ -3,7 +3,7 @@
 //! It does no I/O and reads no clock. Each action that it asks for comes back as exactly one event.
 
 mod accounts;
-mod brakes;
+mod breakers;
 mod calls;
 mod deadlines;
 mod demand;
@@ -17,16 +17,19 @@ mod matching;
 mod messages;
 mod occupancy;
 mod orders;
+mod outbox;
 mod pass;
 mod poll;
 mod pool_view;
+mod quarantine;
+mod record;
 mod reload;
+mod removals;
 mod report;
 mod room;
 mod site_view;
+mod standby;
 mod supply;
-#[cfg(test)]
-mod tests;
 mod trust;
 mod unmatched;
 mod victims;
@@ -35,12 +38,13 @@ mod why;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use messages::*;
+pub use outbox::{Batch, Outbox, Released};
 pub use reload::Change;
 
 use self::{
-    accounts::Accounts, brakes::Brakes, deadlines::Deadlines, evictions::Evictions, fleet::Fleet, forecast::Forecasts,
-    matching::Matcher, occupancy::Occupancy, pool_view::PoolView, site_view::SiteView, trust::Trust,
-    unmatched::Watches, victims::Closures,
+    accounts::Accounts, breakers::Breakers, deadlines::Deadlines, evictions::Evictions, fleet::Fleet,
+    forecast::Forecasts, matching::Matcher, occupancy::Occupancy, pool_view::PoolView, quarantine::Quarantine,
+    removals::Removals, site_view::SiteView, trust::Trust, unmatched::Watches, victims::Closures,
 };
 use crate::{
     model::*,
@@ -48,9 +52,14 @@ use crate::{
     policy::{Identity, Policy},
 };
 
-#[derive(Clone, Debug)]
+/// After a longer gap between ticks, all that is known is old, and the readings come first.
+const STALL: std::time::Duration = seconds(2);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
     Live,
+    /// Another broker leads. This one plans only to answer questions.
+    Standby,
     /// Plans and reports, and asks for nothing but readings.
     DryRun,
 }
@@ -67,7 +76,9 @@ pub struct Broker {
     watches: Watches,
     matcher: Matcher,
     forecasts: Forecasts,
-    brakes: Brakes,
+    breakers: Breakers,
+    removals: Removals,
+    quarantine: Quarantine,
     fleet: Fleet,
     occupancy: Occupancy,
     closures: Closures,
@@ -79,7 +90,9 @@ pub struct Broker {
     plan: Plan,
     waiting: Vec<Waiting>,
     last_pass: Timestamp,
+    last_tick: Timestamp,
     has_news: bool,
+    is_store_up: bool,
     now: Timestamp,
     effects: Effects,
 }
@@ -113,19 +126,23 @@ impl Broker {
             watches: Watches::default(),
             matcher: Matcher::default(),
             forecasts: Forecasts::new(stored.templates),
-            brakes: Brakes::default(),
+            breakers: Breakers::default(),
+            removals: Removals::default(),
+            quarantine: Quarantine::default(),
             fleet: Fleet::new(stored.workers, stored.failures, now),
             occupancy: Occupancy::default(),
             closures: Closures::new(),
             deadlines: Deadlines::default(),
-            evictions: Evictions::new(stored.evictions),
+            evictions: Evictions::new(stored.evictions, now),
             accounts: Accounts::new(stored.past_usage, stored.held, now),
-            requests: stored.requests.into_iter().map(|request| (request.id.clone(), request)).collect(),
+            requests: filed::by_id(stored.requests, now),
             pauses: stored.pauses,
             plan: Plan::default(),
             waiting: Vec::new(),
             last_pass: now,
+            last_tick: now,
             has_news: true,
+            is_store_up: true,
             now,
             effects: Effects::default(),
         })
@@ -137,6 +154,7 @@ impl Broker {
         self.has_news |= !matches!(event, Event::Tick);
         match event {
             Event::Tick => self.tick(),
+            Event::Store { is_up } => self.is_store_up = is_up,
             Event::Daemons(reading) => self.on_daemons(reading),
             Event::Directory(reading) => self.on_directory(reading),
             Event::Negotiator(reading) => self.on_negotiator(reading),
@@ -146,6 +164,7 @@ impl Broker {
             Event::Learnt(worker, reading) => self.on_learnt(&worker, reading),
             Event::Templates(reading) => self.on_templates(reading),
             Event::Occupied(reading) => self.on_occupied(reading),
+            Event::Runs(reading) => self.on_runs(reading),
             Event::Catalog(site, reading) => self.on_catalog(&site, reading),
             Event::Site(site, reading) => self.on_site(&site, reading),
             Event::Called(worker, reply) => self.on_reply(&worker, reply),
@@ -161,7 +180,8 @@ impl Broker {
     }
 
     fn tick(&mut self) {
-        if self.has_news || self.now - self.last_pass >= seconds(1) {
+        let has_stalled = self.now - std::mem::replace(&mut self.last_tick, self.now) > STALL;
+        if !has_stalled && (self.has_news || self.now - self.last_pass >= seconds(1)) {
             self.pass();
             (self.has_news, self.last_pass) = (false, self.now);
         }
@@ -172,6 +192,10 @@ impl Broker {
     }
 
     fn is_live(&self) -> bool {
-        matches!(self.mode, Mode::Live)
+        self.mode == Mode::Live
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.mode == Mode::DryRun
     }
 }

@@ -13,7 +13,8 @@ impl Broker {
         (self.now, self.has_news) = (now, true);
         let none = |result: Result<(), Refusal>| result.map(|()| None);
         let answer = match order {
-            _ if !self.is_live() => Err(Refusal::Conflict("this is a dry run, which changes nothing".into())),
+            _ if self.is_dry_run() => Err(Refusal::Conflict("this is a dry run, which changes nothing".into())),
+            _ if !self.is_live() => Err(Refusal::Conflict("this broker has just stopped leading".into())),
             Order::File(filing) => self.file(filing, by).map(Some),
             Order::Cancel(id) => none(self.cancel(&id, by)),
             Order::Extend(id, more) => none(self.extend(&id, more, by)),

@@ -22,7 +22,7 @@ impl Broker {
             return;
         }
         for (name, cause) in self.plan.fences.clone() {
-            self.move_worker(&name, Phase::Fenced(cause));
+            self.remove_within_budget(&name, Phase::Fenced(cause));
         }
         self.take_back();
         self.drive_evictions();
@@ -32,6 +32,7 @@ impl Broker {
         }
         self.call_workers();
         self.search_for_jobs();
+        self.watch_for_black_holes();
         self.remove_dead_ads();
         self.reschedule();
     }
@@ -53,6 +54,7 @@ impl Broker {
             ledger: self.ledger(),
             old_claims: self.plan.claims.clone(),
             past_usage: self.accounts.past.groups.clone(),
+            removals_left: Some(self.removals_left()),
             ..Snapshot::default()
         };
         self.add_offers(&recipes, &mut snapshot);

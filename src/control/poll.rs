@@ -9,6 +9,7 @@ use crate::model::{SourceStatus, Timestamp, seconds};
 const REST_PER_COST: u32 = 19;
 /// What starting a tool costs on our side, and not on the source's.
 const OWN_COST: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = seconds(30);
 
 #[derive(Clone, Debug, Default)]
 pub struct Poll {
@@ -23,6 +24,8 @@ pub struct Poll {
     error: Option<String>,
     failures: u32,
     is_hurried: bool,
+    /// The longest rest that was meant to follow the last reading.
+    rest: Duration,
 }
 
 impl Poll {
@@ -39,6 +42,7 @@ impl Poll {
             failures => doubled(seconds(1), failures - 1, seconds(30)),
         };
         let is_due = self.asked.is_none() && self.answered.is_none_or(|answered| now - answered >= rest);
+        self.rest = self.rest.max(rest);
         if is_due {
             (self.asked, self.is_hurried) = (Some(now), false);
         }
@@ -67,7 +71,7 @@ impl Poll {
             Ok(value) => {
                 notes.extend(self.error.take().map(|_| Note::Recovered(name.to_string())));
                 self.costs = [self.costs[1], self.costs[2], now - began];
-                (self.read_at, self.failures) = (Some(began), 0);
+                (self.read_at, self.failures, self.rest) = (Some(began), 0, Duration::ZERO);
                 self.good_since.get_or_insert(began);
                 Some((value, began))
             }
@@ -89,9 +93,10 @@ impl Poll {
         self.answered.is_some()
     }
 
-    /// The last reading was good, and the next is not hanging.
+    /// The last reading was good and is not overdue, as after a stall, and the next is not hanging.
     pub fn is_fresh(&self, now: Timestamp) -> bool {
-        self.good_since.is_some() && !self.is_hanging(now)
+        let is_recent = self.read_at.is_some_and(|read| now - read <= self.rest + PATIENCE + 4 * self.cost());
+        self.good_since.is_some() && is_recent && !self.is_hanging(now)
     }
 
     /// The last reading failed, or the next is hanging.
@@ -100,7 +105,7 @@ impl Poll {
     }
 
     fn is_hanging(&self, now: Timestamp) -> bool {
-        self.asked.is_some_and(|asked| now - asked > seconds(30) + 3 * self.cost())
+        self.asked.is_some_and(|asked| now - asked > PATIENCE + 3 * self.cost())
     }
 
     pub fn is_fresh_since(&self, time: Timestamp, now: Timestamp) -> bool {

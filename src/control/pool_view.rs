@@ -17,6 +17,8 @@ pub struct PoolView {
     pub daemons_poll: Poll,
     pub negotiator_poll: Poll,
     pub slots_poll: Poll,
+    /// Since when the collector has listed some schedd in each answer. One that lists none has lost its ads.
+    pub listing_since: Option<Timestamp>,
     pub negotiator: Negotiator,
     pub schedds: BTreeMap<ScheddName, Schedd>,
     pub machines: BTreeMap<String, Machine>,
@@ -114,6 +116,7 @@ impl Broker {
         else {
             return;
         };
+        pool.listing_since = pool.listing_since.or(Some(now)).filter(|_| !daemons.schedds.is_empty());
         for (name, ad) in daemons.schedds {
             let schedd = pool.schedds.entry(name).or_default();
             if schedd.ad.hook != ad.hook {
@@ -137,6 +140,10 @@ impl Broker {
             Some((queue, _)) => {
                 if self.watches.observe(&queue.classes, self.now) {
                     self.pool.slots_poll.hurry();
+                }
+                // A hold of ours may have landed late, or be an earlier leader's.
+                if queue.held != schedd.queue.held && !queue.held.is_empty() {
+                    schedd.jobs.poll.hurry();
                 }
                 schedd.queue = queue;
             }

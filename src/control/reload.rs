@@ -106,18 +106,13 @@ impl Broker {
             PlannedStep { name: name.to_string(), evicts, jobs, why }
         };
         let fences = plan.fences.iter().map(|(name, cause)| step(name, false, cause.to_string()));
-        let takes = plan.takes.iter().map(|(name, take)| {
-            step(
-                name,
-                take.evicts,
-                take.claimant.as_ref().map_or("over a limit or a budget".into(), |claimant| format!("for {claimant}")),
-            )
-        });
+        let takes =
+            plan.takes.iter().map(|(name, take)| step(name, take.evicts, Claimant::why(take.claimant.as_ref())));
         let guests = plan.guests.iter().map(|(slot, claimant)| PlannedStep {
             name: slot.clone(),
             evicts: true,
             jobs: 1,
-            why: format!("for {claimant}"),
+            why: Claimant::why(Some(claimant)),
         });
         Outlook {
             groups: groups.collect(),

@@ -13,7 +13,7 @@ impl Broker {
         let mut waiting = Vec::new();
         let mut add = |group: Option<GroupName>, subject: Subject, outcomes: Vec<(u64, Reason)>| {
             waiting.extend(outcomes.into_iter().map(|(count, reason)| {
-                let reason = if reason == Reason::Booting && !self.is_live() { Reason::WouldBoot } else { reason };
+                let reason = if reason == Reason::Booting && self.is_dry_run() { Reason::WouldBoot } else { reason };
                 Waiting { group: group.clone(), subject: subject.clone(), count, why: reason.to_string(), reason }
             }));
         };
@@ -118,14 +118,15 @@ impl Broker {
         });
         Status {
             broker: self.identity.broker.clone(),
-            dry_run: !self.is_live(),
+            dry_run: self.is_dry_run(),
+            leadership: Leadership { is_leader: self.is_live(), ..Leadership::default() },
             now,
             last_pass: self.last_pass,
             groups: groups.collect(),
             sites: sites.collect(),
             waiting: self.waiting.clone(),
             workers: self.workers().collect(),
-            would_boot: tally(self.plan.boots.iter().filter(|_| !self.is_live()).map(|boot| &boot.offer)),
+            would_boot: tally(self.plan.boots.iter().filter(|_| self.is_dry_run()).map(|boot| &boot.offer)),
             pauses: self.pauses.clone(),
             would_take: would_take.collect(),
             evictions: self.evictions.latest(),
@@ -139,8 +140,17 @@ impl Broker {
         self.fleet.workers.values().map(|worker| worker.status())
     }
 
+    pub fn waiting(&self) -> &[Waiting] {
+        &self.waiting
+    }
+
     pub fn schedds(&self) -> Vec<ScheddName> {
         self.pool.schedds.keys().cloned().collect()
+    }
+
+    /// Whether anything has come in since the last pass.
+    pub fn has_news(&self) -> bool {
+        self.has_news
     }
 
     pub fn last_pass(&self) -> Timestamp {
@@ -156,7 +166,12 @@ impl Broker {
             ("unix groups", &self.trust.poll),
         ];
         let mut sources: Vec<_> = fixed.into_iter().map(|(name, poll)| poll.status(name.into(), now)).collect();
-        sources.extend(self.matcher.poll.has_tried().then(|| self.matcher.poll.status("matching".into(), now)));
+        // It is asked only when there is a question, so its age says nothing.
+        let matching = SourceStatus {
+            fresh: !self.matcher.poll.is_failing(now),
+            ..self.matcher.poll.status("matching".into(), now)
+        };
+        sources.extend(self.matcher.poll.has_tried().then_some(matching));
         sources.extend(pool.schedds.iter().map(|(name, schedd)| schedd.poll.status(format!("schedd {name}"), now)));
         for (name, site) in &self.sites {
             sources.push(site.poll.status(format!("site {name}"), now));
@@ -172,6 +187,7 @@ impl Broker {
         let overdue = self.fleet.workers.values().filter_map(|worker| {
             let Worker { name, offer, phase, phase_since, .. } = &worker.record;
             let deadline = match phase {
+                _ if worker.record.is_stray() => return Some(format!("{name}: {}", Departure::Stray)),
                 Phase::Fenced(_) if worker.failed_calls == 0 => minutes(3 * 24 * 60),
                 Phase::Fenced(_) | Phase::Deleting(_) => minutes(15),
                 Phase::Intended | Phase::Booting => 2 * self.policy.sites[&offer.site].join_timeout,

@@ -6,6 +6,7 @@ use super::{Action, Broker, Note, fleet::Tracked, poll::Poll};
 use crate::model::*;
 
 const QUIET_INTERVAL: Duration = minutes(1);
+const TWIN: &str = "twin-";
 const CEILING_LIFE: Duration = minutes(5);
 
 #[derive(Clone, Debug, Default)]
@@ -114,7 +115,7 @@ impl Broker {
         for server in reading.servers {
             let Some(name) = by_id.get(&server.id).cloned().or_else(|| self.adopt(&server)) else { continue };
             let Some(worker) = self.fleet.workers.get_mut(&name) else { continue };
-            worker.twin_of = server.mark.map(|mark| mark.name).filter(|marked| *marked != name);
+            worker.twin_of = server.mark.map(|mark| mark.name).filter(|_| name.starts_with(TWIN));
             // A server joins the quota some time while it builds.
             let is_built = |state: &ServerState| *state != ServerState::Building;
             if worker.server_state.as_ref().map_or(is_first && is_built(&server.state), is_built) {
@@ -123,6 +124,7 @@ impl Broker {
             if server.is_homeless && worker.server_state != Some(ServerState::Failed) {
                 homeless = Some(worker.record.clone());
             }
+            worker.is_unborn = server.is_unborn;
             (worker.server_state, worker.fault) = (Some(server.state), server.fault.or(worker.fault.take()));
         }
         homeless.into_iter().for_each(|worker| self.learn_ceiling(&worker));
@@ -157,10 +159,14 @@ impl Broker {
     /// Takes in a server with our mark: one whose create was never answered, or one that the store lost.
     fn adopt(&mut self, server: &Server) -> Option<WorkerName> {
         let mark = server.mark.clone()?;
+        // Two sites may share a project, and both list a stray.
+        if self.fleet.workers.get(&mark.name).is_some_and(|worker| worker.record.server.as_ref() == Some(&server.id)) {
+            return None;
+        }
         let mut name = mark.name;
         // A proxy that repeats a create makes a twin, which must be counted and removed as well.
         if self.fleet.workers.get(&name).is_some_and(|worker| worker.record.server.is_some()) {
-            name = format!("twin-{}", server.id).into();
+            name = format!("{TWIN}{}", server.id).into();
         }
         let worker = self.fleet.workers.entry(name.clone()).or_insert_with(|| {
             let intent = Worker::intend("", 0, mark.offer, mark.size, mark.recipe, self.now);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Broker, calls::CALLS_AT_ONCE, fleet::Tracked};
+use super::{Broker, breakers::Circuit, calls::CALLS_AT_ONCE, fleet::Tracked};
 use crate::{
     model::*,
     plan::{Activity, Gate, GateId, Horizon, Ledger, Offer, Request, RequestId, Room, RoomWorker, Scope, Snapshot},
@@ -121,7 +121,7 @@ impl Broker {
             let forecast = self.forecasts.offers.get(&record.offer);
             let total = forecast.map_or(record.size, |forecast| forecast.room);
             let is_open = matches!(activity, Activity::Revocable { .. })
-                || (activity.stays() && worker.slot.as_ref().is_some_and(|slot| !slot.draining));
+                || (activity.stays() && worker.slot.as_ref().is_some_and(|slot| slot.drain.is_none()));
             let free = match &worker.free {
                 _ if activity == Activity::Arriving => total,
                 Some(free) if is_open => free.as_queues_saw_it(queues_read),
@@ -203,6 +203,25 @@ impl Broker {
             reason: Reason::Trial { site: site.clone() },
         };
 
+        let probe_gates: Vec<_> = self
+            .breakers
+            .open
+            .iter()
+            .map(|(circuit, breaker)| {
+                let is_probe = |worker: &Tracked| {
+                    let is_pending = match circuit {
+                        Circuit::Creates(_) => worker.is_creating(),
+                        _ => {
+                            self.is_expected(&worker.record)
+                                || (worker.record.phase == Phase::Ready && worker.slot.is_some())
+                        }
+                    };
+                    is_pending && worker.record.created >= breaker.struck && circuit.covers(&worker.record.offer)
+                };
+                (circuit, breaker, add_gate(trial(circuit.site(), self.fleet.workers.values().any(is_probe))))
+            })
+            .collect();
+
         let mut canary_gates = BTreeMap::new();
         for ((group, site), recipe) in
             recipes.iter().filter(|(_, recipe)| recipe.has_older_workers && !recipe.is_proven)
@@ -218,8 +237,11 @@ impl Broker {
                 self.is_paused(Act::Boots, key).then(|| add_gate(Gate { boots: 0, reason: Reason::Paused })),
             );
             gates.extend(&site_gates[&key.site]);
-            gates
-                .extend(self.brakes.on_offer(key).map(|back_off| add_gate(back_off.gate(&key.site, latest, self.now))));
+            for &(circuit, breaker, probe) in probe_gates.iter().filter(|(circuit, ..)| circuit.covers(key)) {
+                gates.push(
+                    breaker.pause(key, self.breakers.handicap(circuit, key), self.now).map_or(probe, &mut add_gate),
+                );
+            }
             gates.extend(canary_gates.get(&(&key.group, &key.site)));
             // Its first worker may show that another would be of no use.
             gates.extend(being_learnt.contains(key).then(|| add_gate(Gate { boots: 0, reason: Reason::Evaluating })));
@@ -240,14 +262,18 @@ impl Broker {
         let arriving: Vec<_> = self.fleet.at(name).filter(|worker| worker.record.phase.is_arriving()).collect();
         let creating = || arriving.iter().filter(|worker| worker.is_creating());
         let mut gates = Vec::new();
-        let latest = creating().map(|worker| worker.record.created).max();
-        gates.extend(self.brakes.on_site(name).map(|back_off| back_off.gate(name, latest, self.now)));
         let shut = |source| Gate { boots: 0, reason: Reason::StaleReading { source } };
         if !site.poll.is_fresh(self.now) || !site.has_quota() || site.silent_until > self.now {
             gates.push(shut(format!("site {name}")));
         }
         if !self.pool.slots_poll.is_fresh(self.now) {
             gates.push(shut("the collector".into()));
+        }
+        // With a store that is new or restored, another site may hold workers that count against a group's limit.
+        let unread = self.sites.iter().find(|(_, other)| !other.poll.has_tried() && !other.poll.is_failing(self.now));
+        gates.extend(unread.map(|(other, _)| shut(format!("site {other}"))));
+        if !self.is_store_up {
+            gates.push(shut("the database".into()));
         }
         if self.is_live() {
             let may_boot = self.policy.sites[name].max_booting.saturating_sub(arriving.len() as u64);

@@ -59,7 +59,7 @@ impl Broker {
         let (roster, _) = self.trust.roster.as_ref().ok_or(Reason::Evaluating)?;
         let group = roster.group_for(job).ok_or(Reason::Forbidden)?;
         match &job.stamp {
-            _ if !self.is_live() => Ok(group.clone()),
+            _ if self.is_dry_run() => Ok(group.clone()),
             _ if !self.pool.schedds.get(schedd).is_some_and(|schedd| schedd.ad.hook.stamps()) => {
                 Err(Reason::NoHook { schedd: schedd.clone() })
             }
@@ -75,7 +75,7 @@ impl Broker {
 
     pub(super) fn hook_alerts(&self) -> Vec<String> {
         let Some((_, digest)) = self.trust.roster.as_ref() else { return Vec::new() };
-        let is_covered = |schedd: &Schedd| self.is_live() && self.trust.coverage.schedds.contains(&schedd.ad.host);
+        let is_covered = |schedd: &Schedd| !self.is_dry_run() && self.trust.coverage.schedds.contains(&schedd.ad.host);
         let covered = self.pool.schedds.iter().filter(|(_, schedd)| is_covered(schedd));
         let faults =
             covered.filter_map(|(name, schedd)| Some(format!("schedd {name} {}", schedd.ad.hook.fault(digest)?.1)));

@@ -88,8 +88,9 @@ impl Broker {
             .collect();
         let workers = self.fleet.workers.values().filter_map(|worker| {
             let free = worker.free.as_ref().filter(|free| is_steady(free) && worker.last_update > free.steady_since)?;
-            let is_open =
-                worker.record.phase == Phase::Ready && !worker.slot.as_ref()?.draining && !worker.record.is_check();
+            let is_open = worker.record.phase == Phase::Ready
+                && worker.slot.as_ref()?.drain.is_none()
+                && !worker.record.is_check();
             Some((
                 &worker.record.offer.group,
                 self.forecasts.offers.get(&worker.record.offer).filter(|_| is_open)?.kind,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    control::{Action, Call, Event, Reading, Reply},
+    control::{Action, Call, Event, LONGEST_ACTION, Reading, Reply},
     model::{Created, Launch, SiteError, WorkerName},
     policy::{Policy, Recipe},
     pool::{Pool, directory},
@@ -15,7 +15,7 @@ pub struct Executor {
     pub policy: Arc<Policy>,
     pub pool: Pool,
     pub clouds: Clouds,
-    pub store: Option<Store>,
+    pub store: Store,
 }
 
 fn reading<T>(result: anyhow::Result<T>) -> Reading<T> {
@@ -24,6 +24,17 @@ fn reading<T>(result: anyhow::Result<T>) -> Reading<T> {
 
 impl Executor {
     pub async fn perform(self: Arc<Self>, action: Action) -> Event {
+        let late = (!action.is_reading()).then(|| action.clone().failed(SiteError::unknown("no answer in time")));
+        let Some(late) = late else { return self.attempt(action).await };
+        // The deadline is looked at first, so a process that was frozen does not carry on with what it had begun.
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep(LONGEST_ACTION) => late,
+            event = self.attempt(action) => event,
+        }
+    }
+
+    async fn attempt(&self, action: Action) -> Event {
         let pool = &self.pool;
         match action {
             Action::ReadDaemons => Event::Daemons(reading(pool.daemons().await)),
@@ -33,11 +44,10 @@ impl Executor {
             Action::ReadSlots => Event::Slots(reading(pool.slots().await)),
             Action::Evaluate(questions) => Event::Answers(reading(pool.evaluate(&questions).await)),
             Action::Learn(worker) => Event::Learnt(worker.clone(), reading(pool.learn(&worker).await)),
-            Action::ReadTemplates => Event::Templates(match &self.store {
-                Some(store) => reading(store.templates().await),
-                None => Ok(Default::default()),
-            }),
+            // A dry run may have no database, and a leader learns from its writes that it has lost its own.
+            Action::ReadTemplates => Event::Templates(Ok(self.store.templates().await.unwrap_or_default())),
             Action::FindJobs(schedds, workers) => Event::Occupied(reading(pool.occupied(&schedds, &workers).await)),
+            Action::ReadRuns(schedds) => Event::Runs(reading(pool.runs(&schedds).await)),
             Action::ReadCatalog(site) => Event::Catalog(site.clone(), self.clouds[&site].catalog().await),
             Action::ReadSite { site, known, with_quota } => {
                 Event::Site(site.clone(), self.clouds[&site].read(&known, with_quota).await)
@@ -60,8 +70,10 @@ impl Executor {
     async fn call(&self, worker: &WorkerName, call: Call) -> Reply {
         match call {
             Call::Create(launch) => Reply::Created(self.create(&launch).await),
-            Call::Fence { only_if_idle } => Reply::Fenced(reading(self.pool.fence(worker, only_if_idle).await)),
-            Call::Unfence => Reply::Unfenced(reading(self.pool.unfence(worker).await)),
+            Call::Fence { only_if_idle, lifts } => {
+                Reply::Fenced(reading(self.pool.fence(worker, only_if_idle, lifts).await))
+            }
+            Call::Unfence(drain) => Reply::Unfenced(reading(self.pool.unfence(worker, drain).await)),
             Call::ReadConsole(site, server) => Reply::Console(self.clouds[&site].console(&server).await),
             Call::Delete(site, server) => Reply::Deleted(self.clouds[&site].delete(&server).await),
         }

@@ -1,188 +1,265 @@
 //! The outer layer: feeds the core events and the time, stores what it says, and then acts.
 
+mod clerk;
 mod clock;
 mod executor;
 mod journal;
-mod record;
 mod reload;
 mod view;
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 pub use clock::Clock;
 pub use executor::Executor;
 pub use journal::Counters;
 pub use reload::Resolve;
 use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
+    sync::{mpsc, oneshot},
+    task::{JoinHandle, JoinSet},
+    time::{Instant, MissedTickBehavior, interval, sleep, timeout_at},
 };
 pub use view::{NotStored, View};
 
-use self::view::{Errand, locked};
+use self::{
+    clerk::{Clerk, News},
+    view::{Errand, locked},
+};
 use crate::{
-    control::{Action, Broker, Call, Effects, Event, Mode, Reply},
+    control::{Batch, Broker, Effects, Event, Mode, Note, Outbox, Released},
     model::*,
     policy::Policy,
     pool::Pool,
     site,
-    store::{Lock, Store},
+    store::{Lease, Store},
 };
 
-const NOT_STORED: &str = "its intent could not be stored in the database";
 const TICK: Duration = Duration::from_millis(100);
+/// A standby reads the pool only to answer questions, and so less often than the leader.
+const STANDBY_TICK: Duration = seconds(5);
 /// How long a stop waits for calls under way. The next start finds out what became of any others.
 const LAST_REPLIES: Duration = seconds(5);
+
+type Asker = oneshot::Sender<bool>;
 
 pub struct Daemon {
     view: Arc<View>,
     errands: mpsc::Receiver<Errand>,
     tasks: JoinSet<Event>,
-    /// Writes that the store has not taken yet, in order.
-    unstored: Vec<Write>,
-    last_entry: u64,
-    /// `None` in a dry run, which neither writes nor acts.
-    lock: Option<Lock>,
+    /// Only a leader has one. Any other broker neither writes nor acts.
+    outbox: Option<Outbox<Asker>>,
+    batches: mpsc::Sender<Batch>,
+    /// The last event in the batch that is with the store.
+    sent_entry: Option<u64>,
+    news: mpsc::Receiver<News>,
+    clerk: Option<JoinHandle<()>>,
+    has_rivals: bool,
 }
 
 impl Daemon {
     pub async fn open(policy: Policy, config: PathBuf, dry_run: bool) -> Result<Self> {
         let (policy, clock) = (Arc::new(policy), Clock::start());
         let pool = Pool::open(policy.clone()).await?;
-        let clouds = site::open(&policy, &pool.identity)?;
-        let (mode, lock, store, stored) = if dry_run {
-            let store = Store::open_read_only(&policy.database).await.ok();
-            let templates = match &store {
-                Some(store) => store.templates().await.unwrap_or_default(),
-                None => Default::default(),
-            };
-            (Mode::DryRun, None, store, Stored { templates, ..Stored::default() })
-        } else {
-            let (lock, store) = (Lock::take(&policy.database)?, Store::open(&policy.database).await?);
-            let stored = store.load(&pool.identity.broker, clock.now()).await?;
-            (Mode::Live, Some(lock), Some(store), stored)
-        };
-        tracing::info!(broker = %pool.identity.broker, collector = pool.identity.collector, workers = stored.workers.len(), dry_run, "starting");
+        let (identity, clouds, store) =
+            (pool.identity.clone(), site::open(&policy, &pool.identity)?, Store::new(&policy.database)?);
+        tracing::info!(broker = %identity.broker, collector = identity.collector, database = %policy.database, dry_run, "starting");
 
-        let (last_entry, (sender, errands)) = (stored.last_entry, mpsc::channel(64));
-        let broker = Broker::new(policy.clone(), pool.identity.clone(), mode, stored, fastrand::u64(..), clock.now())?;
-        let view = View {
-            broker: Mutex::new(broker),
-            counters: Counters::new(&policy)?,
-            executor: watch::Sender::new(Arc::new(Executor { policy, pool, clouds, store })),
-            errands: sender,
-            store_error: Mutex::default(),
-            reloading: Default::default(),
-            reload_error: Mutex::default(),
-            config,
-            last_entry: watch::Sender::new(last_entry),
-            clock,
-            is_dry_run: dry_run,
+        let (mode, templates) = match dry_run {
+            true => (Mode::DryRun, store.templates().await.unwrap_or_default()),
+            false => (Mode::Standby, Templates::new()),
         };
-        Ok(Self { view: Arc::new(view), errands, tasks: JoinSet::new(), unstored: Vec::new(), last_entry, lock })
+        let stored = Stored { templates, ..Stored::default() };
+        let broker = Broker::new(policy.clone(), identity.clone(), mode, stored, fastrand::u64(..), clock.now())?;
+        let executor = Executor { policy: policy.clone(), pool, clouds, store };
+        let (view, errands) = View::new(broker, executor, config, clock, dry_run)?;
+        let ((batches, to_store), (from_store, news)) = (mpsc::channel(1), mpsc::channel(1));
+        let (view, tasks) = (Arc::new(view), JoinSet::new());
+        let mut daemon = Self {
+            view,
+            errands,
+            tasks,
+            outbox: None,
+            batches,
+            sent_entry: None,
+            news,
+            clerk: None,
+            has_rivals: false,
+        };
+        if !dry_run {
+            let mut clerk = Clerk::open(&policy, identity.broker, clock).await?;
+            daemon.has_rivals = !clerk.is_alone();
+            daemon.hear(clerk.watch().await?)?;
+            daemon.clerk = Some(tokio::spawn(clerk.run(to_store, from_store)));
+        }
+        Ok(daemon)
     }
 
     pub fn view(&self) -> Arc<View> {
         self.view.clone()
     }
 
-    /// Runs until `stop`. Workers stay up, for the next start to adopt.
+    /// Runs until `stop`. Workers stay up, for the next leader to adopt.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        let (mut stop, mut daily) = (std::pin::pin!(stop), tokio::time::interval(minutes(24 * 60)));
+        let (mut stop, mut hourly, mut renewal) =
+            (std::pin::pin!(stop), interval(minutes(60)), interval(Lease::RENEW_EVERY));
+        [&mut hourly, &mut renewal]
+            .into_iter()
+            .for_each(|timer| timer.set_missed_tick_behavior(MissedTickBehavior::Delay));
+        let mut next_tick = Instant::now();
         loop {
+            let mut is_renewal = false;
             tokio::select! {
                 () = &mut stop => break,
-                () = tokio::time::sleep(TICK) => {}
-                Some(event) = self.tasks.join_next() => self.step(event?).await,
-                Some(errand) = self.errands.recv() => self.run_errand(errand).await,
-                _ = daily.tick() => self.prune().await,
+                () = tokio::time::sleep_until(next_tick) => {}
+                Some(event) = self.tasks.join_next() => self.step(event?),
+                Some(errand) = self.errands.recv() => self.run_errand(errand),
+                Some(news) = self.news.recv() => self.hear(news)?,
+                _ = renewal.tick() => is_renewal = true,
+                _ = hourly.tick() => self.prune(),
             }
             while let Some(event) = self.tasks.try_join_next() {
-                self.step(event?).await;
+                self.step(event?);
             }
-            let timer = self.view.counters.tick_seconds.start_timer();
-            let effects = self.view.broker().step(Event::Tick, self.view.clock.now());
-            drop(timer);
-            self.carry_out(effects).await;
+            while let Ok(errand) = self.errands.try_recv() {
+                self.run_errand(errand);
+            }
+            let is_standby = self.outbox.is_none() && !self.view.is_dry_run;
+            if !is_standby || Instant::now() >= next_tick || self.view.broker().has_news() {
+                let timer = self.view.counters.tick_seconds.start_timer();
+                self.step(Event::Tick);
+                drop(timer);
+                next_tick = Instant::now() + if is_standby { STANDBY_TICK } else { TICK };
+            }
+            self.send(is_renewal);
         }
         tracing::info!("stopping; workers stay up");
-        let deadline = tokio::time::Instant::now() + LAST_REPLIES;
-        while let Ok(Some(event)) = tokio::time::timeout_at(deadline, self.tasks.join_next()).await {
-            self.step(event?).await;
+        self.wind_down().await
+    }
+
+    async fn wind_down(mut self) -> Result<()> {
+        let deadline = Instant::now() + LAST_REPLIES;
+        while let Ok(Some(event)) = timeout_at(deadline, self.tasks.join_next()).await {
+            self.step(event?);
+            self.send(false);
         }
         let effects = self.view.broker().close_accounts();
-        self.carry_out(effects).await;
+        self.carry_out(effects, None);
+        let finish = async {
+            while self.outbox.as_ref().is_some_and(|outbox| !outbox.is_empty() && !outbox.is_failing()) {
+                self.send(false);
+                let news = self.news.recv().await.context("the database's task has ended")?;
+                self.hear(news)?;
+            }
+            anyhow::Ok(())
+        };
+        timeout_at(deadline + LAST_REPLIES, finish).await.unwrap_or(Ok(()))?;
+        drop((self.batches, self.news, self.tasks));
+        if let Some(clerk) = self.clerk {
+            tokio::select! { _ = clerk => {}, () = sleep(LAST_REPLIES) => {} }
+        }
         Ok(())
     }
 
-    async fn run_errand(&mut self, (errand, stored): Errand) {
-        let effects = errand(&mut self.view.broker(), self.view.clock.now());
-        self.carry_out(effects).await;
-        stored.send(self.unstored.is_empty()).ok();
-    }
-
-    async fn prune(&self) {
-        if let Some(store) = self.view.executor().store.as_ref().filter(|_| self.lock.is_some()) {
-            store
-                .prune(self.view.clock.now())
-                .await
-                .unwrap_or_else(|error| tracing::warn!(%error, "cannot prune the database"));
-        }
-    }
-
-    async fn step(&mut self, event: Event) {
-        let effects = self.view.broker().step(event, self.view.clock.now());
-        self.carry_out(effects).await;
-    }
-
-    async fn carry_out(&mut self, Effects { mut writes, actions, notes }: Effects) {
-        for note in &notes {
-            self.view.counters.record(note);
-            self.last_entry += 1;
-            writes.push(Write::Entry(Entry { number: self.last_entry, ..record::entry(note, self.view.clock.now()) }));
-        }
-        let is_stored = self.store(writes).await;
-        for action in actions {
-            assert!(self.lock.is_some() || action.is_reading(), "a dry run must not act");
-            match action {
-                Action::Call(name, Call::Create(_)) if !is_stored => {
-                    let refusal = SiteError::refused(NOT_STORED);
-                    self.tasks.spawn(async { Event::Called(name, Reply::Created(Err(refusal))) })
-                }
-                Action::CallSchedd(schedd, JobCall::Evict(..)) if !is_stored => {
-                    self.tasks.spawn(async { Event::ScheddCalled(schedd, Err(NOT_STORED.into())) })
-                }
-                Action::Kill(slot) if !is_stored => {
-                    self.tasks.spawn(async { Event::Killed(slot, Err(NOT_STORED.into())) })
-                }
-                action => self.tasks.spawn(self.view.executor().perform(action)),
-            };
-        }
-    }
-
-    /// Whether everything asked for so far is stored.
-    async fn store(&mut self, writes: Vec<Write>) -> bool {
-        let Some(store) = self.view.executor().store.clone().filter(|_| self.lock.is_some()) else { return false };
-        self.unstored.extend(writes);
-        if !self.unstored.is_empty() {
-            let error = store.write(&self.unstored).await.err().map(|error| format!("{error:#}"));
-            match (&error, &*locked(&self.view.store_error)) {
-                (None, _) => {
-                    self.unstored.clear();
-                    self.view.last_entry.send_replace(self.last_entry);
-                }
-                (Some(error), None) => {
-                    tracing::error!(error, "cannot write to the database, so nothing is booted or evicted")
-                }
-                (Some(_), Some(_)) => {}
+    fn hear(&mut self, news: News) -> Result<()> {
+        let error = if let News::Failed(error) = &news { Some(format!("{error:#}")) } else { None };
+        match (std::mem::replace(&mut *locked(&self.view.store_error), error.clone()), &error) {
+            (None, Some(error)) => {
+                tracing::error!(error, "the database fails, so nothing is booted, evicted or deleted")
             }
-            *locked(&self.view.store_error) = error;
+            (Some(_), None) => tracing::info!("the database works again"),
+            _ => {}
         }
-        self.unstored.is_empty()
+        match news {
+            News::Role(leadership, Some(stored)) if leadership.is_leader => self.take_role(leadership, *stored)?,
+            News::Role(leadership, stored) => {
+                if let Some(stored) = stored {
+                    self.view.last_entry.send_replace(stored.last_entry);
+                    self.view.broker().follow(*stored, self.view.clock.now());
+                }
+                self.view.set_leadership(leadership);
+            }
+            News::Deposed => self.take_role(Leadership::default(), Stored::default())?,
+            News::Stored | News::Failed(_) => {
+                self.sent_entry
+                    .filter(|_| error.is_none())
+                    .into_iter()
+                    .for_each(|last| _ = self.view.last_entry.send_replace(last));
+                let released = self.outbox.as_mut().map(|outbox| outbox.answer(error.is_none()));
+                released.into_iter().for_each(|released| self.release(released));
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts the core afresh, and drops all that the last one had under way.
+    fn take_role(&mut self, leadership: Leadership, stored: Stored) -> Result<()> {
+        let (executor, mode) = (self.view.executor(), if leadership.is_leader { Mode::Live } else { Mode::Standby });
+        (self.tasks, self.outbox) = (JoinSet::new(), leadership.is_leader.then(|| Outbox::new(stored.last_entry)));
+        self.view.last_entry.send_replace(stored.last_entry);
+        let (policy, identity) = (executor.policy.clone(), executor.pool.identity.clone());
+        *self.view.broker() = Broker::new(policy, identity, mode, stored, fastrand::u64(..), self.view.clock.now())?;
+        if let Some(leader) = leadership.leader.as_ref().filter(|_| self.has_rivals) {
+            let text = format!("{leader} has become the leader, with epoch {}", leadership.epoch);
+            let note = Note::Change { kind: "leader", group: None, subject: None, by: None, text };
+            self.carry_out(Effects { notes: vec![note], ..Effects::default() }, None);
+        }
+        self.view.set_leadership(leadership);
+        self.prune();
+        Ok(())
+    }
+
+    fn run_errand(&mut self, (errand, asker): Errand) {
+        let effects = errand(&mut self.view.broker(), self.view.clock.now());
+        self.carry_out(effects, Some(asker));
+    }
+
+    fn prune(&mut self) {
+        let (retention, now) = (self.view.executor().policy.retention, self.view.clock.now());
+        let prune = Write::Prune(now.less(retention.events), Day::of(now.less(retention.usage)));
+        self.carry_out(Effects { writes: vec![prune], ..Effects::default() }, None);
+    }
+
+    fn step(&mut self, event: Event) {
+        let effects = self.view.broker().step(event, self.view.clock.now());
+        self.carry_out(effects, None);
+    }
+
+    fn carry_out(&mut self, effects: Effects, asker: Option<Asker>) {
+        // A standby would report each of the leader's changes a second time.
+        let is_its_own = self.outbox.is_some() || self.view.is_dry_run;
+        let notes =
+            effects.notes.iter().filter(|note| is_its_own || matches!(note, Note::Trouble { .. } | Note::Recovered(_)));
+        notes.for_each(|note| self.view.counters.record(note));
+        let released = match &mut self.outbox {
+            Some(outbox) => outbox.push(effects, asker, self.view.clock.now()),
+            None => {
+                assert!(effects.actions.iter().all(|action| action.is_reading()), "only a leader acts");
+                Released {
+                    actions: effects.actions,
+                    events: Vec::new(),
+                    askers: Vec::from_iter(asker.map(|asker| (asker, false))),
+                }
+            }
+        };
+        self.release(released);
+    }
+
+    fn release(&mut self, Released { actions, events, askers }: Released<Asker>) {
+        askers.into_iter().for_each(|(asker, is_stored)| _ = asker.send(is_stored));
+        actions.into_iter().for_each(|action| _ = self.tasks.spawn(self.view.executor().perform(action)));
+        events.into_iter().for_each(|event| self.step(event));
+    }
+
+    /// A store that fails is tried only at the pace of renewals.
+    fn send(&mut self, is_renewal: bool) {
+        let outbox = self.outbox.as_mut().filter(|outbox| is_renewal || !outbox.is_failing());
+        if let Some(batch) = outbox.and_then(|outbox| outbox.send(is_renewal && self.has_rivals)) {
+            self.sent_entry = batch
+                .writes
+                .iter()
+                .rev()
+                .find_map(|write| if let Write::Entry(entry) = write { Some(entry.number) } else { None });
+            self.batches.try_send(batch).expect("the clerk has answered the last one");
+        }
     }
 }

@@ -30,7 +30,7 @@ impl View {
             let text = result
                 .as_ref()
                 .map_or_else(|error| format!("a reload was refused: {error}"), |_| "reloaded the configuration".into());
-            self.record("reload", by, text).await.ok();
+            self.record("reload", by, text, Vec::new()).await.ok();
         }
         result
     }
@@ -53,14 +53,17 @@ impl View {
         if is_applied {
             let view = self.clone();
             // In the loop, so that no action of one policy meets the executor of the other.
+            let (tell, result) = tokio::sync::oneshot::channel();
             let applied = self.change(move |broker, now| {
                 let result = broker.reload(change, now).inspect(|()| {
                     view.counters.start_at_zero(&executor.policy);
                     view.executor.send_replace(Arc::new(executor));
                 });
-                (result, Effects::default())
+                (tell.send(result).ok(), Effects::default())
             });
-            applied.await.unwrap_or(Ok(()))?;
+            // A policy is not stored, so it also holds on a standby.
+            applied.await.ok();
+            result.await.unwrap_or(Ok(()))?;
         }
         Ok(Reloaded { is_applied, removed, before, after })
     }

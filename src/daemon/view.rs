@@ -11,16 +11,18 @@ use super::{Clock, Counters, Executor};
 use crate::{
     control::{Broker, Effects},
     model::*,
+    store::Store,
 };
 
 /// Something for the loop to do between two steps. The sender is told whether it has been stored.
 pub type Errand = (Box<dyn FnOnce(&mut Broker, Timestamp) -> Effects + Send>, oneshot::Sender<bool>);
 
 pub struct View {
-    pub(super) broker: Mutex<Broker>,
+    broker: Mutex<Broker>,
     pub(super) executor: watch::Sender<Arc<Executor>>,
-    pub(super) errands: mpsc::Sender<Errand>,
+    errands: mpsc::Sender<Errand>,
     pub(super) store_error: Mutex<Option<String>>,
+    leadership: Mutex<Leadership>,
     pub(super) reloading: tokio::sync::Mutex<()>,
     pub(super) reload_error: Mutex<Option<String>>,
     pub(super) config: PathBuf,
@@ -40,6 +42,48 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl View {
+    pub(super) fn new(
+        broker: Broker,
+        executor: Executor,
+        config: PathBuf,
+        clock: Clock,
+        is_dry_run: bool,
+    ) -> anyhow::Result<(Self, mpsc::Receiver<Errand>)> {
+        let (errands, inbox) = mpsc::channel(256);
+        let view = Self {
+            broker: Mutex::new(broker),
+            counters: Counters::new(&executor.policy)?,
+            executor: watch::Sender::new(Arc::new(executor)),
+            errands,
+            store_error: Mutex::default(),
+            leadership: Mutex::default(),
+            reloading: Default::default(),
+            reload_error: Mutex::default(),
+            config,
+            last_entry: watch::Sender::new(0),
+            clock,
+            is_dry_run,
+        };
+        Ok((view, inbox))
+    }
+
+    pub(super) fn set_leadership(&self, leadership: Leadership) {
+        let before = std::mem::replace(&mut *locked(&self.leadership), leadership.clone());
+        if before != leadership {
+            tracing::info!(epoch = leadership.epoch, "{leadership}");
+        }
+    }
+
+    /// As it was last known. A leader whose database fails may have been deposed since.
+    pub fn leadership(&self) -> Leadership {
+        locked(&self.leadership).clone()
+    }
+
+    /// `None` in a dry run, which keeps no record.
+    pub fn store(&self) -> Option<Store> {
+        (!self.is_dry_run).then(|| self.executor().store.clone())
+    }
+
     pub fn broker(&self) -> MutexGuard<'_, Broker> {
         locked(&self.broker)
     }
@@ -56,7 +100,7 @@ impl View {
 
     pub fn status(&self) -> Status {
         let mut status = self.broker().status(self.clock.now());
-        status.sources = self.sources();
+        (status.sources, status.leadership) = (self.sources(), self.leadership());
         status
             .alerts
             .extend(locked(&self.reload_error).iter().map(|error| format!("the last reload was refused: {error}")));
@@ -88,9 +132,15 @@ impl View {
         }
     }
 
-    /// Adds a line to the record, for a change that the core has no part in.
-    pub async fn record(&self, kind: &'static str, by: &str, text: String) -> Result<(), NotStored> {
+    /// Stores a change that the core has no part in, with its line in the record.
+    pub async fn record(
+        &self,
+        kind: &'static str,
+        by: &str,
+        text: String,
+        writes: Vec<Write>,
+    ) -> Result<(), NotStored> {
         let note = crate::control::Note::Change { kind, group: None, subject: None, by: Some(by.into()), text };
-        self.change(|_, _| ((), Effects { notes: vec![note], ..Effects::default() })).await
+        self.change(|_, _| ((), Effects { notes: vec![note], writes, ..Effects::default() })).await
     }
 }

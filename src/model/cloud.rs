@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::{FlavorName, OfferKey, RecipeId, Resources, ServerId, Timestamp, Usage, Worker, WorkerName};
+use super::{FlavorName, OfferKey, RecipeId, Resources, ServerId, SiteName, Timestamp, Usage, Worker, WorkerName};
 
 /// The things that the configuration names, as the site knows them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,6 +32,8 @@ pub struct Server {
     pub id: ServerId,
     pub state: ServerState,
     pub fault: Option<String>,
+    /// Its guest has never been started, and so has no job.
+    pub is_unborn: bool,
     /// It failed because the cloud had no host for it.
     pub is_homeless: bool,
     /// Missing when the cloud can say no more than that the server exists.
@@ -49,6 +51,14 @@ pub struct Mark {
 }
 
 impl Mark {
+    /// Stands for the group of a server that has our tag and no readable mark. No group can have this name.
+    pub const STRAY: &str = "(stray)";
+
+    pub fn of_stray(name: WorkerName, site: SiteName, size: Resources, created: Timestamp) -> Self {
+        let offer = OfferKey { group: Self::STRAY.into(), site, flavor: Self::STRAY.into() };
+        Self { name, offer, recipe: "".into(), size, created }
+    }
+
     pub fn of(worker: &Worker) -> Self {
         let Worker { name, offer, recipe, size, created, .. } = worker.clone();
         Self { name, offer, recipe, size, created }

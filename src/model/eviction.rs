@@ -36,6 +36,13 @@ pub struct Claimant {
     pub ground: Ground,
 }
 
+impl Claimant {
+    /// Why a worker is taken, with or without one.
+    pub fn why(claimant: Option<&Self>) -> String {
+        claimant.map_or("over a limit or a budget".into(), |claimant| format!("taken back for {claimant}"))
+    }
+}
+
 impl fmt::Display for Claimant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let right = match self.ground {

@@ -6,7 +6,8 @@ use std::{
 };
 
 use super::{
-    AdText, ClassId, GroupName, HookState, KindId, OfferKey, RecipeId, Resources, ScheddName, Submitter, WorkerName,
+    AdText, ClassId, GroupName, HookState, KindId, OfferKey, RecipeId, Resources, ScheddName, Submitter, Timestamp,
+    WorkerName,
 };
 
 /// The pool's daemons, as the collector lists them.
@@ -98,10 +99,23 @@ pub struct WorkerSlot {
     pub guests: u64,
     /// Its `ready_check` passes.
     pub ready: bool,
-    pub draining: bool,
+    pub drain: Option<Drain>,
+    /// How many jobs have come and gone since its startd began.
+    pub ended: u64,
     /// When the collector got this ad, by its own clock.
     pub sent: u64,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Drain {
+    pub id: DrainId,
+    /// And not an admin's own `condor_drain`.
+    pub is_ours: bool,
+}
+
+/// A startd numbers its drains. A cancel names one, so if it lands late it cannot lift a later fence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DrainId(pub u64);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct MachineSlot {
@@ -144,6 +158,30 @@ pub enum FenceOutcome {
     Draining,
     /// A job got there first, and the worker is still open.
     Refused,
+}
+
+/// One job's stay on one machine.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    /// The same for jobs that should fare alike: one user's, of one program, submitted in the same hour.
+    pub batch: u64,
+    pub host: String,
+    pub started: Timestamp,
+    pub took: Duration,
+    pub end: RunEnd,
+}
+
+impl Run {
+    /// How far back a reading of runs goes.
+    pub const RECENT: Duration = super::minutes(10);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunEnd {
+    NotYet,
+    Success,
+    /// With an exit code or a signal, or held as it could not be run.
+    Failure,
 }
 
 /// The workers on which some schedd has a job.

@@ -9,6 +9,7 @@ use super::*;
 pub struct Status {
     pub broker: BrokerName,
     pub dry_run: bool,
+    pub leadership: Leadership,
     pub now: Timestamp,
     pub last_pass: Timestamp,
     pub groups: Vec<GroupStatus>,
@@ -26,6 +27,26 @@ pub struct Status {
     pub failures: Vec<Failure>,
     /// Things that an operator should look at.
     pub alerts: Vec<String>,
+}
+
+/// Of the brokers that share a database, one acts and the others stand by.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Leadership {
+    pub is_leader: bool,
+    /// The host and address of the broker that holds the lease, if one does.
+    pub leader: Option<String>,
+    /// It rises by one with each change of leader.
+    pub epoch: u64,
+}
+
+impl std::fmt::Display for Leadership {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.leader {
+            _ if self.is_leader => f.write_str("this broker leads"),
+            Some(leader) => write!(f, "this broker stands by, and {leader} leads"),
+            None => f.write_str("no broker leads just now"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

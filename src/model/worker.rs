@@ -60,6 +60,10 @@ impl Worker {
         self.kept_until > Some(now)
     }
 
+    pub fn is_stray(&self) -> bool {
+        &*self.offer.group == Mark::STRAY
+    }
+
     pub fn is_check(&self) -> bool {
         self.name.starts_with(Self::CHECK_PREFIX)
     }
@@ -121,6 +125,14 @@ impl Phase {
     }
 }
 
+/// Its label, and the cause if it is going.
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.label())?;
+        self.departure().iter().try_for_each(|cause| write!(f, ": {cause}"))
+    }
+}
+
 /// Why a worker goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -142,10 +154,13 @@ pub enum Departure {
     Lost,
     Vanished,
     Duplicate,
+    BlackHole,
+    Stray,
+    Restarted,
 }
 
 impl Departure {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 20] = [
         Self::Idle,
         Self::OnlyGuests,
         Self::MakingRoom,
@@ -163,6 +178,9 @@ impl Departure {
         Self::Lost,
         Self::Vanished,
         Self::Duplicate,
+        Self::BlackHole,
+        Self::Stray,
+        Self::Restarted,
     ];
 
     pub fn is_failure(self) -> bool {
@@ -205,6 +223,9 @@ impl fmt::Display for Departure {
             Self::Lost => "left the pool and did not come back",
             Self::Vanished => "its server was deleted by someone else",
             Self::Duplicate => "one create made two servers",
+            Self::BlackHole => "quarantined: jobs that run well elsewhere fail on it at once",
+            Self::Stray => "its server has this broker's tag, but is none of its workers",
+            Self::Restarted => "it took a job while it was being deleted",
         })
     }
 }
@@ -264,6 +285,11 @@ pub enum Write {
     /// To be added to what is there.
     Spent(Account, Spent),
     Entry(Entry),
+    /// With the hash of its secret. It does not replace one of that name.
+    Token(Token, String),
+    Revoke(String),
+    /// Drops the records and the usage from before these.
+    Prune(Timestamp, Day),
 }
 
 /// What the store holds, which is all that a restart needs.

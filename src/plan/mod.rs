@@ -120,9 +120,10 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     fit::hold_for_filed(policy, &mut snapshot, &mut plan);
     let floors = fit::keep_floors(policy, &mut snapshot, &mut plan);
 
-    let Snapshot { requests, rooms, offers, mut gates, mut ledger, old_claims, past_usage, .. } = snapshot;
+    let Snapshot { requests, rooms, offers, mut gates, mut ledger, old_claims, past_usage, removals_left, .. } =
+        snapshot;
     let workers = || rooms.iter().filter_map(|room| room.worker.as_ref());
-    let givers = release_spare(workers(), &floors, &mut ledger, &mut plan);
+    let givers = release_spare(workers(), &floors, removals_left.unwrap_or(u64::MAX), &mut ledger, &mut plan);
     let waiting = requests.into_iter().filter(|request| request.count > 0);
     let mut queues = by_group(waiting, |request| policy.groups[&request.group].home().clone());
     let in_use = givers.iter().filter(|(worker, is_unused, _)| !is_unused && worker.activity.stays());
@@ -155,6 +156,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
 fn release_spare<'r>(
     workers: impl Iterator<Item = &'r RoomWorker>,
     floors: &BTreeSet<WorkerName>,
+    most: u64,
     ledger: &mut Ledger,
     plan: &mut Plan,
 ) -> Vec<(&'r RoomWorker, bool, bool)> {
@@ -164,6 +166,7 @@ fn release_spare<'r>(
         let is_wanted = worker.was_just_wanted || plan.wanted.contains(&worker.name);
         let is_unused = activity.is_spare() && !worker.is_kept && !is_floor && !is_wanted;
         let is_overdue = is_unused && matches!(activity, Activity::Spare { overdue: true, .. });
+        let is_overdue = is_overdue && (plan.fences.len() as u64) < most;
         if is_overdue {
             plan.fences.insert(
                 worker.name.clone(),

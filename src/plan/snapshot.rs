@@ -15,6 +15,8 @@ pub struct Snapshot<'a> {
     pub old_claims: Vec<Claim>,
     pub old_holdings: BTreeMap<RequestId, Vec<WorkerName>>,
     pub past_usage: BTreeMap<GroupName, f64>,
+    /// How many spare workers the budget on removals lets go. `None` is all.
+    pub removals_left: Option<u64>,
 }
 
 impl Snapshot<'_> {

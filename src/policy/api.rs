@@ -7,11 +7,11 @@ use std::{
 };
 
 use super::{
-    Group, Member, Policy,
+    Database, Group, Member, Policy,
     error::Problem,
     file,
     groups::no_such_group,
-    resolve::{count, database, refuse, text},
+    resolve::{count, refuse, text},
     values::{Line, Name},
 };
 use crate::model::{GroupName, Principal, fingerprint};
@@ -62,7 +62,8 @@ pub fn socket_in(text: &str, path: &Path) -> PathBuf {
     let top = text.trim_start_matches('\u{feff}').lines().take_while(|line| !line.trim_start().starts_with('['));
     let keys: toml::Table = top.filter_map(|line| line.parse::<toml::Table>().ok()).flatten().collect();
     let (value, directory) = (|key| keys.get(key).and_then(toml::Value::as_str), path.parent().unwrap_or(path));
-    socket(value("socket").map(Into::into), directory, &database(value("database"), directory).unwrap_or_default())
+    let anchor = Database::new(value("database"), directory).map(|database| database.anchor(directory));
+    socket(value("socket").map(Into::into), directory, &anchor.unwrap_or_default())
 }
 
 impl Api {

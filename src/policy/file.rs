@@ -24,6 +24,10 @@ pub struct File {
     #[serde(default)]
     pub sharing: Sharing,
     #[serde(default)]
+    pub brakes: Brakes,
+    #[serde(default)]
+    pub retention: Retention,
+    #[serde(default)]
     pub site: BTreeMap<Name, Site>,
     #[serde(default)]
     pub defaults: Group,
@@ -92,6 +96,20 @@ pub struct Sharing {
     pub eviction_budget: Option<Count>,
     pub eviction_interval: Option<Span>,
     pub eviction_grace: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Brakes {
+    pub removal_budget: Option<Count>,
+    pub removal_interval: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    pub events: Option<Span>,
+    pub usage: Option<Span>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! The configuration, checked and with its defaults filled in. A [`Policy`] is always valid.
 
 mod api;
+mod database;
 mod directory;
 mod error;
 mod file;
@@ -24,6 +25,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 pub use api::{Api, Issuer, is_private, socket_in, spare_socket};
+pub use database::{Database, Retention};
 pub use directory::{Doubt, UnixGroups};
 pub use error::ConfigError;
 pub use hosts::{Coverage, HostPattern};
@@ -40,10 +42,12 @@ const LARGEST_FILE: u64 = 16 << 20;
 pub struct Policy {
     pub name: Option<BrokerName>,
     pub api: Api,
-    pub database: PathBuf,
+    pub database: Database,
+    pub retention: Retention,
     pub pool: PoolPolicy,
     pub hook: HookPolicy,
     pub sharing: Sharing,
+    pub brakes: BrakePolicy,
     pub sites: BTreeMap<SiteName, Site>,
     pub groups: BTreeMap<GroupName, Group>,
 }
@@ -55,6 +59,13 @@ pub struct PoolPolicy {
     pub filesystem_domain: Option<String>,
     pub signing_key: Option<String>,
     pub ccb: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrakePolicy {
+    /// How many workers may be removed unasked in each interval. `None` goes by the size of the fleet.
+    pub removal_budget: Option<u64>,
+    pub removal_interval: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]

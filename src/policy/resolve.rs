@@ -19,17 +19,25 @@ const MAX_BOOTING: u64 = 100;
 const LOCAL_DISK: MiB = MiB(20 << 10);
 
 pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
-    let database = database(file.database.as_deref(), directory)?;
+    let database = Database::new(file.database.as_deref(), directory)?;
+    let anchor = database.anchor(directory);
+    let is_zero = count(file.brakes.removal_budget) == Some(0);
+    refuse("brakes", &[("removal_budget", is_zero)], "must be at least 1; to remove nothing, `updraft pause deletes`")?;
     let mut sites = BTreeMap::new();
     for (Name(name), written) in file.site {
-        let resolved = site(&name, written, directory, &database)?;
+        let resolved = site(&name, written, directory, &anchor)?;
         sites.insert(name.into(), resolved);
     }
     let groups = groups::groups(file.defaults, file.group)?;
     let policy = Policy {
         name: file.name.map(|Name(name)| name.into()),
-        api: Api::new((file.listen, file.socket, file.api), directory, &database, &groups)?,
+        api: Api::new((file.listen, file.socket, file.api), directory, &anchor, &groups)?,
         database,
+        retention: Retention::new(file.retention)?,
+        brakes: BrakePolicy {
+            removal_budget: count(file.brakes.removal_budget),
+            removal_interval: file.brakes.removal_interval.map_or(minutes(1), |span| span.0),
+        },
         pool: PoolPolicy {
             collector: text(file.pool.collector),
             uid_domain: text(file.pool.uid_domain),
@@ -59,14 +67,6 @@ pub fn refuse(table: &str, keys: &[(&str, bool)], why: &str) -> Result<(), Probl
     match keys.iter().find(|(_, is_set)| *is_set) {
         Some((key, _)) => Err(Problem::at(format!("{table}.{key}"), why)),
         None => Ok(()),
-    }
-}
-
-pub fn database(url: Option<&str>, directory: &Path) -> Result<PathBuf, Problem> {
-    let path = url.unwrap_or("sqlite:updraft.db").trim().strip_prefix("sqlite:");
-    match path.map(|path| path.strip_prefix("//").unwrap_or(path)) {
-        Some(path) if !path.is_empty() && !path.contains('?') && path != ":memory:" => Ok(directory.join(path)),
-        _ => Err(Problem::at("database", "expected a SQLite file, such as \"sqlite:updraft.db\"")),
     }
 }
 

@@ -13,7 +13,7 @@ fn parse(text: &str) -> Result<Policy, ConfigError> {
 #[test]
 fn one_site_and_one_group_is_a_complete_file() {
     let policy = parse(SMALLEST).unwrap();
-    assert_eq!(policy.database, Path::new("/etc/updraft.db"));
+    assert_eq!(policy.database, Database::Sqlite("/etc/updraft.db".into()));
     assert_eq!((policy.groups["juno"].idle_grace, policy.groups["juno"].limit), (IdleGrace::Auto, Usage::UNLIMITED));
     assert!(matches!(&policy.sites["main"].kind, SiteKind::OpenStack(site) if site.server.close_metadata));
 }

@@ -11,6 +11,7 @@ mod matching;
 mod occupants;
 mod probe;
 mod queue;
+mod runs;
 mod settings;
 mod slots;
 mod tool;

@@ -10,15 +10,25 @@ use super::{
 };
 use crate::model::*;
 
-const ATTRIBUTES: &str = "Name,PartitionableSlot,DynamicSlot,NumDynamicSlots,Draining,LastHeardFrom,Cpus,Memory,Disk,GPUs,\
+const ATTRIBUTES: &str = "Name,PartitionableSlot,DynamicSlot,NumDynamicSlots,JobStarts,DrainingRequestId,DrainReason,LastHeardFrom,Cpus,Memory,Disk,GPUs,\
                           TotalSlotCpus,TotalSlotMemory,TotalSlotDisk,TotalSlotGPUs,Start,State,UpdraftMakesWay,UpdraftBroker,UpdraftReady,UpdraftResourceGroup";
 const USABLE: &str = "DynamicSlot =!= true && Draining =!= true && Offline =!= true \
                       && (UpdraftMakesWay =?= true || State == \"Unclaimed\" && Cpus > 0 && Memory > 0)";
 /// A job's first allowed group is its home.
 const GUEST: &str = "DynamicSlot =?= true && (split(UpdraftAllowed, \",\")[0] != UpdraftResourceGroup) =?= true";
 /// These change as a machine works, and do not make it another kind of machine.
-const PASSING: [&str; 9] =
-    ["cpus", "memory", "disk", "totalslotdisk", "gpus", "availablegpus", "numdynamicslots", "state", "activity"];
+const PASSING: [&str; 10] = [
+    "cpus",
+    "memory",
+    "disk",
+    "totalslotdisk",
+    "gpus",
+    "availablegpus",
+    "numdynamicslots",
+    "jobstarts",
+    "state",
+    "activity",
+];
 const PASSING_PARTS: [&str; 8] = ["until", "loadavg", "idle", "time", "entered", "clock", "cpubusy", "lastheard"];
 
 impl Pool {
@@ -67,7 +77,12 @@ impl Pool {
             match Worker::name_in(&name).filter(|_| ad.expression("UpdraftBroker") == Some(&broker)) {
                 Some(worker) if partitionable => {
                     let jobs = ad.count("NumDynamicSlots").unwrap_or(0);
-                    let (ready, draining) = (ad.is_true("UpdraftReady"), ad.is_true("Draining"));
+                    let (ready, ended) =
+                        (ad.is_true("UpdraftReady"), ad.count("JobStarts").unwrap_or(0).saturating_sub(jobs));
+                    let is_ours = ad.text("DrainReason").is_some_and(|reason| reason.starts_with(super::drain::REASON));
+                    let drain = ad
+                        .text("DrainingRequestId")
+                        .and_then(|id| Some(Drain { id: DrainId(id.parse().ok()?), is_ours }));
                     slots.workers.insert(
                         worker,
                         WorkerSlot {
@@ -75,7 +90,8 @@ impl Pool {
                             jobs,
                             guests: 0,
                             ready,
-                            draining,
+                            drain,
+                            ended,
                             sent: ad.count("LastHeardFrom").unwrap_or(0),
                         },
                     );

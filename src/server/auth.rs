@@ -83,8 +83,7 @@ impl Server {
         if !token.starts_with(tokens::PREFIX) {
             return self.keys.principal(&executor.policy.api.issuers, token).await;
         }
-        let Some(store) = &executor.store else { return Err(unauthorized("a dry run with no database has no tokens")) };
-        let found = store.token(&tokens::hash(token)).await?.filter(|token| token.expires > self.clock.now());
+        let found = executor.store.token(&tokens::hash(token)).await?.filter(|token| token.expires > self.clock.now());
         found.map(Into::into).ok_or_else(|| unauthorized("this token is not known, or has expired"))
     }
 

@@ -80,3 +80,24 @@ pub fn render(status: &Status, counters: &Registry) -> Result<String> {
         .set(status.alerts.len() as f64);
     TextEncoder::new().encode_to_string(&[registry.gather(), counters.gather()].concat())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sim::tests::Scene;
+
+    #[test]
+    fn case_30_demand_at_a_limit_shows_as_wanted_granted_and_blocked() {
+        let mut scene = Scene::new("limit = { workers = 5 }");
+        scene.submit("juno", 100);
+        scene.run(seconds(5));
+        let text = render(&scene.shown(), &Registry::new()).unwrap();
+        for line in [
+            r#"wanted{group="juno"} 100"#,
+            r#"granted{group="juno"} 5"#,
+            r#"blocked{group="juno",reason="group_limit"} 95"#,
+        ] {
+            assert!(text.contains(&format!("\nupdraft_jobs_{line}\n")), "{text}");
+        }
+    }
+}

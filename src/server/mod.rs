@@ -56,8 +56,15 @@ impl Deref for Server {
 
 impl Server {
     fn store(&self) -> Result<Store, Problem> {
-        let store = self.executor().store.clone().filter(|_| !self.is_dry_run);
-        store.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "this is a dry run, which keeps no record"))
+        self.view.store().ok_or_else(|| Problem::new(StatusCode::CONFLICT, "this is a dry run, which keeps no record"))
+    }
+
+    fn require_leader(&self) -> Result<(), Problem> {
+        let leadership = self.leadership();
+        let may_change = leadership.is_leader || self.is_dry_run;
+        may_change.then_some(()).ok_or_else(|| {
+            Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("only the leader takes changes: {leadership}"))
+        })
     }
 }
 
@@ -115,6 +122,7 @@ fn router(view: Arc<View>) -> Router {
     let (server, (api, document)) = (Arc::new(Server { view, limiter, keys: oidc::Keys::default(), streams }), api());
     let open = Router::new()
         .route("/healthz", get(health))
+        .route("/leader", get(leader))
         .route("/metrics", get(metrics))
         .route("/api/v1/openapi.json", get(Json(document)))
         .layer(middleware::from_fn_with_state(server.clone(), auth::limit_by_peer));
@@ -134,6 +142,12 @@ async fn health(State(server): App) -> impl IntoResponse {
         _ => (StatusCode::OK, "degraded"),
     };
     (code, Json(json!({ "status": state, "stale": stale })))
+}
+
+/// For a load balancer, which should send all to the one broker that takes changes.
+async fn leader(State(server): App) -> impl IntoResponse {
+    let is_leader = server.leadership().is_leader;
+    (if is_leader { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(json!({ "is_leader": is_leader })))
 }
 
 async fn metrics(State(server): App) -> Result<impl IntoResponse, Problem> {

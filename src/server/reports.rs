@@ -140,7 +140,9 @@ pub async fn usage(
     if first > last {
         return Err(Problem::invalid(format!("{} is after {}; give an earlier `since`", first.date(), last.date())));
     }
-    server.change(|broker, _| ((), broker.close_accounts())).await?;
+    if server.leadership().is_leader {
+        server.change(|broker, _| ((), broker.close_accounts())).await?;
+    }
     let is = |wanted: &Option<String>, name: &str| wanted.as_ref().is_none_or(|wanted| wanted == name);
     let mut sums: BTreeMap<Account, Spent> = BTreeMap::new();
     for ((day, group, site), spent) in server.store()?.usage(first, last).await? {

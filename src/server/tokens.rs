@@ -89,10 +89,15 @@ pub async fn create(
         created: now,
         expires: now + parse_duration(&duration).map_err(Problem::invalid)?,
     };
-    if !server.store()?.add_token(&token, &hash(&secret)).await? {
+    server.require_leader()?;
+    let (store, hash) = (server.store()?, hash(&secret));
+    if store.tokens().await?.iter().all(|other| other.name != token.name) {
+        let text = format!("created the {} token {}", label(&role), token.name);
+        server.record("token", &who.name, text, vec![Write::Token(token.clone(), hash.clone())]).await?;
+    }
+    if store.token(&hash).await?.is_none() {
         return Err(Problem::new(StatusCode::CONFLICT, format!("there is already a token {}", token.name)));
     }
-    server.record("token", &who.name, format!("created the {} token {}", label(&role), token.name)).await?;
     Ok((StatusCode::CREATED, Json(NewToken { token, secret })))
 }
 
@@ -104,9 +109,10 @@ pub async fn revoke(
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
     require(&who, Role::Admin, None)?;
-    if !server.store()?.remove_token(&name).await? {
+    server.require_leader()?;
+    if server.store()?.tokens().await?.iter().all(|token| token.name != name) {
         return Err(Problem::not_found(format!("there is no token {name}")));
     }
-    server.record("token", &who.name, format!("revoked the token {name}")).await?;
+    server.record("token", &who.name, format!("revoked the token {name}"), vec![Write::Revoke(name)]).await?;
     Ok(StatusCode::NO_CONTENT)
 }

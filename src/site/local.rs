@@ -66,6 +66,7 @@ impl Local {
                 id: mark.name.to_string().into(),
                 state,
                 fault: None,
+                is_unborn: false,
                 is_homeless: false,
                 mark: Some(mark),
             });

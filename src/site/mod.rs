@@ -42,8 +42,7 @@ pub fn open(policy: &Arc<Policy>, identity: &Identity) -> anyhow::Result<Clouds>
     for (name, site) in &policy.sites {
         let cloud: Box<dyn Cloud> = match &site.kind {
             SiteKind::OpenStack(site) => {
-                let group_images = policy.resource_groups().filter_map(|(_, group)| group.image.clone());
-                let cloud = openstack::OpenStack::new(name, site, group_images.collect(), &identity.broker);
+                let cloud = openstack::OpenStack::new(name, site, policy, &identity.broker);
                 Box::new(cloud.map_err(|error| error.context(format!("site {name}")))?)
             }
             SiteKind::Local(site) => Box::new(local::Local::new(name, site, &identity.broker)),

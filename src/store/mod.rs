@@ -1,22 +1,41 @@
 //! What must outlast the process: workers from their intent on, evictions, what people have
 //! ordered, and the record of what happened. Demand and readings are not stored, as they can be read again.
+//!
+//! Each query is written once, for SQLite and PostgreSQL alike.
 
+mod copy;
+mod lease;
+mod load;
 mod read;
+mod schema;
 mod write;
 
-use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
-use sqlx::{AnyPool, any::AnyPoolOptions, query, query_as, query_scalar};
+use sqlx::{AnyConnection, AnyPool, Connection, any::AnyPoolOptions, query};
 
-pub use self::read::EventFilter;
-use crate::model::*;
+pub use self::{
+    copy::copy,
+    lease::{Lease, Term, Verdict},
+    read::EventFilter,
+};
+use crate::{model::seconds, policy::Database};
 
+const DEADLINE: Duration = seconds(20);
+
+/// For reading, by many at once.
 #[derive(Clone)]
 pub struct Store(AnyPool);
 
-/// Held for as long as a broker runs on a database. Two would each boot for the same jobs.
+/// For the lease and for writing. It has a connection of its own, so that no reader can hold it up.
+pub struct Session {
+    database: Database,
+    connection: Option<AnyConnection>,
+}
+
+/// Held for as long as a broker runs on a SQLite file. Two would each boot for the same jobs.
 pub struct Lock(#[expect(dead_code, reason = "the lock lasts while the file is open")] File);
 
 /// Users can reach its directory, for the socket. SQLite gives its other files the same mode.
@@ -25,97 +44,91 @@ fn private_file(path: &Path) -> std::io::Result<File> {
 }
 
 impl Lock {
-    pub fn take(database: &Path) -> Result<Self> {
-        let path = database.with_added_extension("lock");
+    /// `None` for PostgreSQL, which brokers may share.
+    pub fn take(database: &Database) -> Result<Option<Self>> {
+        let Database::Sqlite(path) = database else { return Ok(None) };
+        let path = path.with_added_extension("lock");
         let file = private_file(&path).with_context(|| format!("cannot create {}", path.display()))?;
-        file.try_lock().map_err(|_| anyhow!("another updraft is already running on {}", database.display()))?;
-        Ok(Self(file))
+        file.try_lock()
+            .map_err(|_| anyhow!("another updraft is already running on {database}; a standby needs PostgreSQL"))?;
+        Ok(Some(Self(file)))
     }
 }
 
+fn url(database: &Database, mode: &str) -> Result<String> {
+    sqlx::any::install_default_drivers();
+    Ok(match database {
+        Database::Postgres(url) => url.to_string(),
+        Database::Sqlite(path) => {
+            let file = reqwest::Url::from_file_path(path).map_err(|()| anyhow!("the path is not absolute"))?;
+            format!("sqlite://{}?mode={mode}", file.path())
+        }
+    })
+}
+
+async fn timely<T, E: Into<anyhow::Error>>(work: impl Future<Output = Result<T, E>>) -> Result<T> {
+    let late = |_| anyhow!("the database did not answer within {} s", DEADLINE.as_secs());
+    tokio::time::timeout(DEADLINE, work).await.map_err(late)?.map_err(Into::into)
+}
+
 impl Store {
-    pub async fn open(path: &Path) -> Result<Self> {
+    /// It connects when it is first read, and creates nothing.
+    pub fn new(database: &Database) -> Result<Self> {
+        let options = AnyPoolOptions::new().max_connections(2).acquire_timeout(seconds(5));
+        Ok(Self(options.connect_lazy(&url(database, "ro")?)?))
+    }
+}
+
+impl Session {
+    /// Creates the tables, or brings them up to date.
+    pub async fn open(database: &Database) -> Result<Self> {
+        let mut session = Self { database: database.clone(), connection: None };
         let open = async {
             // Closing a file drops this process's SQLite locks on it, so one that exists is not opened.
-            if !path.exists() {
+            if let Database::Sqlite(path) = database
+                && !path.exists()
+            {
                 private_file(path)?;
             }
-            let store = Self::connect(path, "rwc").await?;
-            query("PRAGMA journal_mode = WAL").execute(&store.0).await?;
-            sqlx::migrate!("src/store/migrations").run(&store.0).await?;
-            anyhow::Ok(store)
+            let mut connection = timely(session.connect()).await?;
+            schema::migrate(&mut connection, database, &schema::MIGRATIONS).await.map(|()| connection)
         };
-        open.await.with_context(|| format!("cannot open the database {}", path.display()))
+        session.connection = Some(open.await.with_context(|| format!("cannot open the database {database}"))?);
+        Ok(session)
     }
 
-    /// For a dry run, which creates nothing.
-    pub async fn open_read_only(path: &Path) -> Result<Self> {
-        Self::connect(path, "ro").await
+    /// Connects, and changes nothing.
+    pub async fn probe(database: &Database) -> Result<()> {
+        let connect = async { anyhow::Ok(AnyConnection::connect(&url(database, "ro")?).await?) };
+        timely(connect).await.map(drop).with_context(|| format!("cannot reach {database}"))
     }
 
-    async fn connect(path: &Path, mode: &str) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let file = reqwest::Url::from_file_path(path).map_err(|()| anyhow!("the path is not absolute"))?;
-        Ok(Self(
-            AnyPoolOptions::new().max_connections(1).connect(&format!("sqlite://{}?mode={mode}", file.path())).await?,
-        ))
-    }
-
-    /// Under another name the broker would not know its workers' ads, nor find their servers.
-    pub async fn load(&self, broker: &BrokerName, now: Timestamp) -> Result<Stored> {
-        let workers = query_scalar("SELECT record FROM workers ORDER BY name").fetch_all(&self.0).await?;
-        let earlier: Option<String> = query_scalar("SELECT name FROM broker").fetch_optional(&self.0).await?;
-        if let Some(earlier) = earlier.as_ref().filter(|earlier| **earlier != **broker && !workers.is_empty()) {
-            bail!(
-                "this broker is now named {broker}, but has workers from when it was {earlier}; set name = \"{earlier}\""
-            );
-        }
-        let naming = if earlier.is_some() { "UPDATE broker SET name = $1" } else { "INSERT INTO broker VALUES ($1)" };
-        query(naming).bind(&**broker).execute(&self.0).await?;
-
-        let latest =
-            query_scalar("SELECT record FROM failures ORDER BY failed_at DESC LIMIT $1").bind(Failure::RECENT as i64);
-        let mut failures = parse_all(latest.fetch_all(&self.0).await?)?;
-        failures.reverse();
-        let evictions =
-            query_scalar("SELECT record FROM evictions WHERE is_open = 1 OR evicted_at > $1 ORDER BY evicted_at")
-                .bind(now.0 - Eviction::MEMORY.as_millis() as i64);
-        let requests = query_scalar("SELECT record FROM requests WHERE ended_at IS NULL OR ended_at > $1")
-            .bind(now.0 - Filed::MEMORY.as_millis() as i64);
-        let mut held = std::collections::BTreeMap::new();
-        for ((day, group, _), spent) in self.usage(Day(Day::of(now).0 - 366), Day::of(now)).await? {
-            *held.entry((group, day)).or_default() += spent.held;
-        }
-        Ok(Stored {
-            workers: parse_all(workers)?,
-            templates: self.templates().await?,
-            failures,
-            evictions: parse_all(evictions.fetch_all(&self.0).await?)?,
-            past_usage: self.singleton("past_usage").await?,
-            requests: parse_all(requests.fetch_all(&self.0).await?)?,
-            pauses: self.singleton("pauses").await?,
-            held,
-            last_entry: self.events(&EventFilter::default(), None, 1).await?.pop().map_or(0, |entry| entry.number),
-        })
-    }
-
-    async fn singleton<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
-        let records =
-            query_scalar("SELECT record FROM singletons WHERE name = $1").bind(name).fetch_all(&self.0).await?;
-        Ok(parse_all(records)?.pop().unwrap_or_default())
-    }
-
-    pub async fn templates(&self) -> Result<Templates> {
-        let rows: Vec<(String, String, String, String)> =
-            query_as("SELECT group_name, site, flavor, record FROM templates").fetch_all(&self.0).await?;
-        let entry = |(group, site, flavor, record): (String, String, String, String)| {
-            Ok((
-                OfferKey { group: group.into(), site: site.into(), flavor: flavor.into() },
-                serde_json::from_str(&record)?,
-            ))
+    async fn connect(&mut self) -> Result<AnyConnection> {
+        let mut connection = AnyConnection::connect(&url(&self.database, "rw")?).await?;
+        let setting = match self.database {
+            Database::Sqlite(_) => "PRAGMA journal_mode = WAL",
+            // A leader that freezes inside a transaction would otherwise keep the lease's row locked.
+            Database::Postgres(_) => "SET idle_in_transaction_session_timeout = '4s'",
         };
-        rows.into_iter().map(entry).collect()
+        query(setting).execute(&mut connection).await?;
+        Ok(connection)
     }
+
+    /// After any failure the connection is in doubt, so the next call makes a new one.
+    async fn with<T>(&mut self, work: impl AsyncFnOnce(&mut AnyConnection) -> Result<T>) -> Result<T> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => timely(self.connect()).await?,
+        };
+        let value = timely(work(&mut connection)).await?;
+        self.connection = Some(connection);
+        Ok(value)
+    }
+}
+
+/// PostgreSQL refuses a NUL in text.
+fn text(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }
 
 fn parse_all<T: DeserializeOwned>(records: Vec<String>) -> Result<Vec<T>> {

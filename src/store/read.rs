@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sqlx::{query_as, query_scalar};
 
-use super::{Store, parse_all};
+use super::{Store, parse_all, text, timely};
 use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
@@ -22,34 +22,36 @@ impl Store {
         sql += if filter.subject.is_some() { "subject = $3" } else { "$3 IS NULL" };
         sql += if after.is_some() { " ORDER BY number LIMIT $4" } else { " ORDER BY number DESC LIMIT $4" };
         let select = query_scalar(sqlx::AssertSqlSafe(sql)).bind(after.unwrap_or(0).min(i64::MAX as u64) as i64);
-        let select = select.bind(filter.group.as_deref()).bind(filter.subject.as_deref()).bind(limit as i64);
-        let mut entries: Vec<Entry> = parse_all(select.fetch_all(&self.0).await?)?;
+        let select =
+            select.bind(filter.group.as_deref().map(text)).bind(filter.subject.as_deref().map(text)).bind(limit as i64);
+        let mut entries: Vec<Entry> = parse_all(timely(select.fetch_all(&self.0)).await?)?;
         entries.sort_by_key(|entry| entry.number);
         Ok(entries)
     }
 
     pub async fn gone_worker(&self, name: &str) -> Result<Option<(Worker, Timestamp)>> {
-        let select = query_as("SELECT record, gone_at FROM gone_workers WHERE name = $1").bind(name);
-        let row: Option<(String, i64)> = select.fetch_optional(&self.0).await?;
+        let select = query_as("SELECT record, gone_at FROM gone_workers WHERE name = $1").bind(text(name));
+        let row: Option<(String, i64)> = timely(select.fetch_optional(&self.0)).await?;
         row.map(|(record, at)| Ok((serde_json::from_str(&record)?, Timestamp(at)))).transpose()
     }
 
     pub async fn failure(&self, worker: &str) -> Result<Option<Failure>> {
         Ok(parse_all(
-            query_scalar("SELECT record FROM failures WHERE worker = $1").bind(worker).fetch_all(&self.0).await?,
+            timely(query_scalar("SELECT record FROM failures WHERE worker = $1").bind(text(worker)).fetch_all(&self.0))
+                .await?,
         )?
         .pop())
     }
 
     pub async fn evictions_of(&self, job: &JobId) -> Result<Vec<Eviction>> {
         let select = query_scalar("SELECT record FROM evictions WHERE schedd = $1 AND job = $2 ORDER BY evicted_at");
-        parse_all(select.bind(&*job.schedd).bind(&job.id).fetch_all(&self.0).await?)
+        parse_all(timely(select.bind(text(&job.schedd)).bind(&job.id).fetch_all(&self.0)).await?)
     }
 
     /// Both days are included.
     pub async fn usage(&self, first: Day, last: Day) -> Result<Vec<(Account, Spent)>> {
         let select = query_as("SELECT * FROM usage WHERE day BETWEEN $1 AND $2").bind(first.0).bind(last.0);
-        let rows: Vec<UsageColumns> = select.fetch_all(&self.0).await?;
+        let rows: Vec<UsageColumns> = timely(select.fetch_all(&self.0)).await?;
         let entry = |(day, group, site, held, used, lent, borrowed, lost, cost): UsageColumns| {
             ((Day(day), group.into(), site.into()), Spent { held, used, lent, borrowed, lost, cost })
         };
@@ -57,11 +59,13 @@ impl Store {
     }
 
     pub async fn token(&self, hash: &str) -> Result<Option<Token>> {
-        Ok(parse_all(query_scalar("SELECT record FROM tokens WHERE hash = $1").bind(hash).fetch_all(&self.0).await?)?
-            .pop())
+        Ok(parse_all(
+            timely(query_scalar("SELECT record FROM tokens WHERE hash = $1").bind(hash).fetch_all(&self.0)).await?,
+        )?
+        .pop())
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>> {
-        parse_all(query_scalar("SELECT record FROM tokens").fetch_all(&self.0).await?)
+        parse_all(timely(query_scalar("SELECT record FROM tokens").fetch_all(&self.0)).await?)
     }
 }

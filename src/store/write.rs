@@ -2,13 +2,11 @@
 
 use anyhow::Result;
 use serde_json::to_string as json;
-use sqlx::{Any, any::AnyArguments, query, query::Query};
+use sqlx::{Any, AnyConnection, any::AnyArguments, query, query::Query};
 
-use super::Store;
+use super::{Session, text};
 use crate::model::*;
 
-/// The record of what is over is kept for this long. Usage is kept for good.
-const KEEP_MS: i64 = 90 * 86_400_000;
 const PRUNING: [&str; 5] = [
     "DELETE FROM failures WHERE failed_at < $1",
     "DELETE FROM evictions WHERE evicted_at < $1 AND is_open = 0",
@@ -18,32 +16,22 @@ const PRUNING: [&str; 5] = [
     "DELETE FROM events WHERE happened_at < $1 AND number < (SELECT MAX(number) FROM events)",
 ];
 
-impl Store {
-    /// All or nothing, and on disk when it returns.
-    pub async fn write(&self, writes: &[Write]) -> Result<()> {
-        let mut transaction = self.0.begin().await?;
-        for write in writes {
-            statement(write)?.execute(&mut *transaction).await?;
+pub async fn all(connection: &mut AnyConnection, writes: &[Write]) -> Result<()> {
+    for write in writes {
+        statement(write)?.execute(&mut *connection).await?;
+        if let Write::Prune(before, _) = write {
+            for statement in PRUNING {
+                query(statement).bind(before.0).execute(&mut *connection).await?;
+            }
         }
-        Ok(transaction.commit().await?)
     }
+    Ok(())
+}
 
-    pub async fn prune(&self, now: Timestamp) -> Result<()> {
-        for statement in PRUNING {
-            query(statement).bind(now.0 - KEEP_MS).execute(&self.0).await?;
-        }
-        Ok(())
-    }
-
-    /// False if the name is taken.
-    pub async fn add_token(&self, token: &Token, hash: &str) -> Result<bool> {
-        let insert = query("INSERT INTO tokens VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING");
-        Ok(insert.bind(&token.name).bind(hash).bind(json(token)?).execute(&self.0).await?.rows_affected() > 0)
-    }
-
-    /// False if there is none.
-    pub async fn remove_token(&self, name: &str) -> Result<bool> {
-        Ok(query("DELETE FROM tokens WHERE name = $1").bind(name).execute(&self.0).await?.rows_affected() > 0)
+impl Session {
+    /// The one write that needs no lease. It comes from `updraft check --boot`, and is only a hint.
+    pub async fn add_template(&mut self, offer: OfferKey, template: Template) -> Result<()> {
+        self.with(async |connection| all(connection, &[Write::Template(offer, template)]).await).await
     }
 }
 
@@ -64,9 +52,9 @@ fn statement(write: &Write) -> Result<Query<'static, Any, AnyArguments>> {
             .bind(json(worker)?),
         Write::Template(key, template) => {
             query("INSERT INTO templates VALUES ($1, $2, $3, $4) ON CONFLICT (group_name, site, flavor) DO UPDATE SET record = $4")
-                .bind(&*key.group)
-                .bind(&*key.site)
-                .bind(&*key.flavor)
+                .bind(text(&key.group))
+                .bind(text(&key.site))
+                .bind(text(&key.flavor))
                 .bind(json(template)?)
         }
         Write::Failure(failure) => query("INSERT INTO failures VALUES ($1, $2, $3) ON CONFLICT (worker) DO NOTHING")
@@ -77,8 +65,8 @@ fn statement(write: &Write) -> Result<Query<'static, Any, AnyArguments>> {
             "INSERT INTO evictions VALUES ($1, $2, $3, $4, $5) \
              ON CONFLICT (schedd, job, evicted_at) DO UPDATE SET is_open = $4, record = $5",
         )
-        .bind(&*eviction.job.schedd)
-        .bind(&eviction.job.id)
+        .bind(text(&eviction.job.schedd))
+        .bind(text(&eviction.job.id))
         .bind(eviction.at.0)
         .bind(i64::from(eviction.state.is_open()))
         .bind(json(eviction)?),
@@ -94,14 +82,19 @@ fn statement(write: &Write) -> Result<Query<'static, Any, AnyArguments>> {
                  SET held = usage.held + $4, used = usage.used + $5, lent = usage.lent + $6, \
                  borrowed = usage.borrowed + $7, lost = usage.lost + $8, cost = usage.cost + $9",
             );
-            spent.values().into_iter().fold(add.bind(day.0).bind(&**group).bind(&**site), Query::bind)
+            spent.values().into_iter().fold(add.bind(day.0).bind(text(group)).bind(text(site)), Query::bind)
         }
         Write::Entry(entry) => query("INSERT INTO events VALUES ($1, $2, $3, $4, $5)")
             .bind(entry.number as i64)
             .bind(entry.at.0)
-            .bind(entry.group.as_deref())
-            .bind(entry.subject.as_deref())
+            .bind(entry.group.as_deref().map(text))
+            .bind(entry.subject.as_deref().map(text))
             .bind(json(entry)?),
+        Write::Token(token, hash) => {
+            query("INSERT INTO tokens VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING").bind(&token.name).bind(hash).bind(json(token)?)
+        }
+        Write::Revoke(name) => query("DELETE FROM tokens WHERE name = $1").bind(name),
+        Write::Prune(_, day) => query("DELETE FROM usage WHERE day < $1").bind(day.0),
         Write::PastUsage(usage) => singleton("past_usage", json(usage)?),
         Write::Pauses(pauses) => singleton("pauses", json(pauses)?),
     })

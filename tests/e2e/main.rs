@@ -2,9 +2,13 @@
 //! them with `tests/lab/run.sh sid cargo test --test e2e NAME`.
 
 mod access;
+mod brakes;
 mod checks;
 mod cloud_faults;
+mod cloud_limits;
+mod contract;
 mod demand;
+mod failover;
 mod harness;
 mod hook_changes;
 mod hook_install;
@@ -16,3 +20,6 @@ mod operating;
 mod preempting;
 mod requests;
 mod retiring;
+mod secrets;
+mod simulating;
+mod storing;

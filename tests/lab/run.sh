@@ -9,4 +9,5 @@ trap stop_cloud EXIT
 unpack_condor "$1"
 install_tools
 start_cloud
+"$lab/postgres.sh" install >&2
 SCHEMATHESIS=$tools/bin/schemathesis PATH=$CONDOR_PREFIX/bin:$CONDOR_PREFIX/sbin:$PATH "${@:2}" {cloud_lock}>&-

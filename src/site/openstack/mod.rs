@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     model::*,
-    policy::{OpenStackSite, Recipe, ServerSpec},
+    policy::{OpenStackSite, Policy, Recipe, ServerSpec},
 };
 
 /// A busy Nova can take minutes to answer, and giving up sooner only loses the reply.
@@ -36,6 +36,7 @@ const MOST_UNANSWERED: u32 = 10;
 pub struct OpenStack {
     name: SiteName,
     site: OpenStackSite,
+    sites: BTreeSet<SiteName>,
     images: BTreeSet<String>,
     tag: String,
     api: Api,
@@ -45,17 +46,13 @@ pub struct OpenStack {
 }
 
 impl OpenStack {
-    pub fn new(
-        name: &SiteName,
-        site: &OpenStackSite,
-        mut images: BTreeSet<String>,
-        broker: &BrokerName,
-    ) -> anyhow::Result<Self> {
-        images.insert(site.server.image.clone());
+    pub fn new(name: &SiteName, site: &OpenStackSite, policy: &Policy, broker: &BrokerName) -> anyhow::Result<Self> {
+        let group_images = policy.resource_groups().filter_map(|(_, group)| group.image.clone());
         Ok(Self {
             name: name.clone(),
             site: site.clone(),
-            images,
+            sites: policy.sites.keys().cloned().collect(),
+            images: group_images.chain([site.server.image.clone()]).collect(),
             tag: servers::tag(broker),
             api: Api::new(credentials::load(site)?),
             known: Mutex::default(),
@@ -131,11 +128,8 @@ impl Cloud for OpenStack {
         }
         *self.soft_deleted.lock().await =
             listed.iter().filter(|(_, json)| json["status"] == "SOFT_DELETED").map(|(id, _)| id.clone()).collect();
-        for mut server in listed.values().filter_map(|json| servers::server(json, &self.tag)) {
-            // Two sites may share a project.
-            server.mark.take_if(|mark| mark.offer.site != self.name);
-            reading.servers.push(server);
-        }
+        reading.servers =
+            listed.values().filter_map(|json| servers::server(json, &self.tag, &self.name, &self.sites)).collect();
         Ok(reading)
     }
 

@@ -1,11 +1,15 @@
 //! Nova's servers and limits, to and from our types. Only `id` and `status` are sure to be there.
 
+use std::collections::BTreeSet;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::catalog::Ids;
 use crate::{model::*, policy::ServerSpec, site::redact::redact};
+
+const LEFT_VOLUME: &str = " (its boot volume may be left in Cinder, unattached)";
 
 pub fn tag(broker: &BrokerName) -> String {
     format!("updraft:{broker}")
@@ -51,7 +55,8 @@ pub fn create_body(worker: &Worker, spec: &ServerSpec, ids: &Ids, tag: &str, scr
     json!({ "server": server })
 }
 
-pub fn server(json: &Value, tag: &str) -> Option<Server> {
+/// `sites` are all that the configuration has, as two may share a project.
+pub fn server(json: &Value, tag: &str, site: &SiteName, sites: &BTreeSet<SiteName>) -> Option<Server> {
     let state = match json["status"].as_str().unwrap_or("UNKNOWN") {
         "BUILD" => ServerState::Building,
         "ACTIVE" => ServerState::Running,
@@ -62,20 +67,43 @@ pub fn server(json: &Value, tag: &str) -> Option<Server> {
     // Nova's own filter ignores case, and an old one ignores the filter.
     let is_ours = json["tags"].as_array().is_some_and(|tags| tags.iter().any(|own| own == tag));
     let fault = json["fault"]["message"].as_str().map(redact);
+    // Nova deletes only a volume that it has attached, and one that it made cannot be told from others' in Cinder.
+    let lacks_volume = json["image"] == "" && json["os-extended-volumes:volumes_attached"] == json!([]);
+    let warning = if lacks_volume && state == ServerState::Failed { LEFT_VOLUME } else { "" };
+    let fault = fault.map(|fault| if fault.starts_with("No valid host") { fault } else { fault + warning });
     let is_homeless = fault.as_ref().is_some_and(|fault| fault.starts_with("No valid host"));
+    let is_unborn = json.get("OS-SRV-USG:launched_at").is_some_and(Value::is_null);
+    let id = json["id"].as_str()?;
+    let mut mark = is_ours.then(|| mark(&json["metadata"]).unwrap_or_else(|| stray(json, id, site)));
+    // Its site has been renamed, and the store that knew of it is lost.
+    mark.iter_mut().filter(|mark| !sites.contains(&mark.offer.site)).for_each(|mark| mark.offer.site = site.clone());
     Some(Server {
-        id: json["id"].as_str()?.into(),
+        id: id.into(),
         state,
         fault,
+        is_unborn,
         is_homeless,
-        mark: mark(&json["metadata"]).filter(|_| is_ours),
+        mark: mark.filter(|mark| mark.offer.site == *site),
     })
+}
+
+/// Anyone in the project can edit names and metadata, and a worker's name goes into commands and ClassAds.
+fn is_plain(name: &&str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+fn stray(json: &Value, id: &str, site: &SiteName) -> Mark {
+    let name = json["name"].as_str().filter(|name| is_plain(name) && name.starts_with(Worker::PREFIX));
+    let name = name.map_or_else(|| format!("stray-{:016x}", fingerprint([id])), Into::into);
+    let [cpus, memory] = ["vcpus", "ram"].map(|key| json["flavor"][key].as_u64().unwrap_or(0));
+    let created = json["created"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+    let created = Timestamp(created.map_or(0, |time| time.as_millisecond()));
+    Mark::of_stray(name.into(), site.clone(), Resources { cpus, memory, ..Resources::NONE }, created)
 }
 
 fn mark(metadata: &Value) -> Option<Mark> {
     let field = |name| metadata[format!("updraft:{name}")].as_str();
-    // Anyone in the project can edit metadata, and the name goes into commands and ClassAds.
-    let name = field("worker").filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))?;
+    let name = field("worker").filter(is_plain)?;
     Some(Mark {
         name: name.into(),
         offer: OfferKey { group: field("group")?.into(), site: field("site")?.into(), flavor: field("flavor")?.into() },

@@ -1,10 +1,17 @@
 -- Only BIGINT, DOUBLE PRECISION and TEXT, which SQLite and PostgreSQL share. Times are epoch milliseconds, and each
 -- `record` is the JSON of the model's type.
 
--- One row: the name that the workers below were made under.
-CREATE TABLE broker (
-    name TEXT PRIMARY KEY
+-- One row: the lease. `broker` is the name that the workers below were made under. `holder` is a random number for
+-- one term of one process, or 0. `batch` numbers that term's transactions, so it also shows that the leader is alive.
+CREATE TABLE lease (
+    broker TEXT NOT NULL,
+    epoch BIGINT NOT NULL,
+    holder BIGINT NOT NULL,
+    address TEXT NOT NULL,
+    batch BIGINT NOT NULL
 );
+
+INSERT INTO lease VALUES ('', 0, 0, '', 0);
 
 CREATE TABLE workers (
     name TEXT PRIMARY KEY,
@@ -78,6 +85,7 @@ CREATE TABLE events (
     record TEXT NOT NULL
 );
 
+CREATE INDEX events_by_time ON events (happened_at);
 CREATE INDEX events_by_subject ON events (subject, number);
 
 -- `hash` is the SHA-256 of a secret of 256 random bits.

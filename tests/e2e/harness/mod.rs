@@ -2,7 +2,9 @@
 
 mod hook;
 pub mod nova;
+pub mod postgres;
 pub mod proxy;
+pub mod stand_in;
 
 use std::{
     fs,
@@ -251,8 +253,12 @@ impl World {
         serde_json::from_str(&self.cli(user, &format!("{words} --json"), 0)).unwrap()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.broker.as_ref().unwrap().id()
+    }
+
     pub fn hang_up(&self) {
-        let pid = nix::unistd::Pid::from_raw(self.broker.as_ref().unwrap().id() as i32);
+        let pid = nix::unistd::Pid::from_raw(self.pid() as i32);
         nix::sys::signal::kill(pid, nix::sys::signal::SIGHUP).unwrap();
     }
 

@@ -25,6 +25,8 @@ pub enum Fault {
     Answer(u16, &'static str),
     /// Nova acts, and the client gets a gateway's error.
     LoseReply,
+    /// As a validation error does, it quotes the user-data.
+    Echo(u16),
 }
 
 #[derive(Clone)]
@@ -70,7 +72,11 @@ impl Proxy {
                 at: std::time::Instant::now(),
             };
             let fault = rule.lock().unwrap()(&request);
+            let echo = serde_json::json!({ "badRequest": { "message": format!("Invalid input. Value: {}.", request.body["server"]["user_data"]) } });
             log.lock().unwrap().push(request);
+            if let Some(Fault::Echo(status)) = fault {
+                return (StatusCode::from_u16(status).unwrap(), axum::Json(echo)).into_response();
+            }
             if let Some(Fault::Answer(status, body)) = fault {
                 return (StatusCode::from_u16(status).unwrap(), [("retry-after", "4")], body).into_response();
             }

@@ -1,6 +1,7 @@
 //! Puts what the core reports into the words of the record, which `updraft events` shows.
 
-use crate::{control::Note, model::*};
+use super::Note;
+use crate::model::*;
 
 /// Its number is left to the caller.
 pub fn entry(note: &Note, at: Timestamp) -> Entry {
@@ -21,18 +22,9 @@ pub fn entry(note: &Note, at: Timestamp) -> Entry {
             worker("created", it, format!("a {} was asked of {} for {purpose}", it.offer.flavor, it.offer.site))
         }
         Note::Adopted(it) => worker("created", it, "adopted".into()),
-        Note::Moved(it) => {
-            let cause = it.phase.departure().map(|cause| format!(": {cause}")).unwrap_or_default();
-            worker("worker", it, format!("{}{cause}", it.phase.label()))
-        }
+        Note::Moved(it) => worker("worker", it, it.phase.to_string()),
         Note::Gone(it) => worker("worker", it, "gone".into()),
-        Note::Taking(it, claimant) => worker(
-            "taken",
-            it,
-            claimant
-                .as_ref()
-                .map_or("over a limit or a budget".into(), |claimant| format!("taken back for {claimant}")),
-        ),
+        Note::Taking(it, claimant) => worker("taken", it, Claimant::why(claimant.as_ref())),
         Note::Failed(failure) => {
             about("failure", Some(&failure.offer.group), Some(failure.worker.to_string()), failure.to_string())
         }
