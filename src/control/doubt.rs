@@ -1,7 +1,10 @@
 //! Workers that cannot be fenced, as they do not answer. Not knowing is never a reason to destroy:
 //! such a worker goes only after a long silence, and when every schedd says it has no job there.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Action, Broker, Reading, fleet::Tracked};
 use crate::model::*;
@@ -54,6 +57,9 @@ impl Broker {
     pub(super) fn search_for_jobs(&mut self) {
         let suspects: Vec<_> =
             self.suspects().iter().map(|(name, _)| self.fleet.workers[name].pool_name().clone()).collect();
+        let is_suspect: BTreeSet<_> = suspects.iter().collect();
+        let doubted = self.fleet.workers.values_mut().filter(|worker| worker.clear_since.is_some());
+        doubted.filter(|worker| !is_suspect.contains(worker.pool_name())).for_each(|worker| worker.clear_since = None);
         let knows_schedds = self.pool.daemons_poll.is_fresh(self.now) && !self.pool.schedds.is_empty();
         if !suspects.is_empty() && knows_schedds && self.fleet.search_poll.start(seconds(5), self.now) {
             self.effects.actions.push(Action::FindJobs(self.pool.schedds.keys().cloned().collect(), suspects.clone()));

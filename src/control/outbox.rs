@@ -3,14 +3,16 @@
 //!
 //! One batch is with the store at a time, so a slow store gets fewer and larger ones and stalls no reading.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{Action, Effects, Event, record};
 use crate::model::*;
 
-const NOT_STORED: &str = "the database cannot be written, and nothing is done that is not on record";
+const NOT_STORED: &str = "the database did not put it on record in time";
 /// A transaction must be short beside the lease. One step's writes are never split.
 const BATCH_WRITES: usize = 1000;
+/// An action that has waited longer is dropped: the lease may have lapsed since, or the slot changed hands.
+const LONGEST_WAIT: Duration = seconds(10);
 /// Past this many in an outage of the store, lines of the record are dropped. State never is.
 const MOST_WAITING: usize = 200_000;
 
@@ -35,7 +37,8 @@ pub struct Outbox<T> {
 
 struct Parcel<T> {
     writes: Vec<Write>,
-    actions: Vec<Action>,
+    /// Each with when it was decided.
+    actions: Vec<(Timestamp, Action)>,
     askers: Vec<T>,
 }
 
@@ -49,12 +52,13 @@ pub struct Released<T> {
 }
 
 impl<T> Released<T> {
-    fn take(&mut self, parcel: &mut Parcel<T>, is_stored: bool) {
+    fn take(&mut self, parcel: &mut Parcel<T>, is_stored: bool, now: Timestamp) {
         self.askers.extend(parcel.askers.drain(..).map(|asker| (asker, is_stored)));
-        let actions = parcel.actions.drain(..);
-        match is_stored {
-            true => self.actions.extend(actions),
-            false => self.events.extend(actions.map(|action| action.failed(SiteError::refused(NOT_STORED)))),
+        for (decided, action) in parcel.actions.drain(..) {
+            match is_stored && now - decided <= LONGEST_WAIT {
+                true => self.actions.push(action),
+                false => self.events.push(action.failed(SiteError::refused(NOT_STORED))),
+            }
         }
     }
 }
@@ -71,11 +75,11 @@ impl<T> Outbox<T> {
             self.last_entry += 1;
             writes.push(Write::Entry(Entry { number: self.last_entry, ..record::entry(note, now) }));
         }
-        let guarded = actions.extract_if(.., |action| action.needs_lease()).collect();
+        let guarded = actions.extract_if(.., |action| action.needs_lease()).map(|action| (now, action)).collect();
         let mut parcel = Parcel { writes, actions: guarded, askers: asker.into_iter().collect() };
         let mut released = Released { actions, events: Vec::new(), askers: Vec::new() };
         if self.is_failing {
-            released.take(&mut parcel, false);
+            released.take(&mut parcel, false, now);
         }
         self.waiting_writes += parcel.writes.len();
         match self.queue.back_mut().filter(|last| last.writes.len() + parcel.writes.len() <= BATCH_WRITES) {
@@ -109,16 +113,16 @@ impl<T> Outbox<T> {
     }
 
     /// Takes the store's answer to the batch that was sent.
-    pub fn answer(&mut self, is_stored: bool) -> Released<T> {
+    pub fn answer(&mut self, is_stored: bool, now: Timestamp) -> Released<T> {
         let events = Vec::from_iter((self.is_failing == is_stored).then_some(Event::Store { is_up: is_stored }));
         (self.is_under_way, self.is_failing) = (false, !is_stored);
         let mut released = Released { actions: Vec::new(), events, askers: Vec::new() };
         if let Some((batch, mut parcel)) = self.sent.take_if(|_| is_stored) {
             self.waiting_writes -= batch.writes.len();
-            released.take(&mut parcel, true);
+            released.take(&mut parcel, true, now);
         } else {
             let parcels = self.sent.iter_mut().map(|(_, parcel)| parcel).chain(&mut self.queue);
-            parcels.for_each(|parcel| released.take(parcel, false));
+            parcels.for_each(|parcel| released.take(parcel, false, now));
         }
         released
     }

@@ -44,7 +44,7 @@ impl Broker {
         let reading = self.quarantine.poll.finish("the jobs' history", reading, self.now, &mut self.effects.notes);
         self.quarantine.imposed.retain(|&at| self.now - at < minutes(60));
         for name in reading.iter().flat_map(|(runs, _)| black_holes(runs)).filter_map(Worker::name_in) {
-            let has_room = self.quarantine.imposed.len() <= self.fleet.workers.len() / PART_OF_FLEET;
+            let has_room = self.quarantine.imposed.len() < (self.fleet.workers.len() / PART_OF_FLEET).max(1);
             if has_room && self.fleet.workers.get(&name).is_some_and(|worker| worker.record.phase == Phase::Ready) {
                 self.quarantine.imposed.push(self.now);
                 self.move_worker(&name, Phase::Fenced(Departure::BlackHole));

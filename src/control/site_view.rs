@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use rustc_hash::FxHashSet;
+
 use super::{Action, Broker, Note, fleet::Tracked, poll::Poll};
 use crate::model::*;
 
@@ -111,8 +113,11 @@ impl Broker {
         let known =
             self.fleet.at(name).filter_map(|worker| Some((worker.record.server.clone()?, worker.record.name.clone())));
         let by_id: BTreeMap<_, _> = known.collect();
+        // Two sites may share a project, and both list a server whose mark is damaged.
+        let others = self.fleet.workers.values().filter(|worker| worker.record.offer.site != *name);
+        let elsewhere: FxHashSet<_> = others.filter_map(|worker| worker.record.server.clone()).collect();
         let (mut surely_counted, mut homeless) = (Usage::default(), None);
-        for server in reading.servers {
+        for server in reading.servers.into_iter().filter(|server| !elsewhere.contains(&server.id)) {
             let Some(name) = by_id.get(&server.id).cloned().or_else(|| self.adopt(&server)) else { continue };
             let Some(worker) = self.fleet.workers.get_mut(&name) else { continue };
             worker.twin_of = server.mark.map(|mark| mark.name).filter(|_| name.starts_with(TWIN));
@@ -159,10 +164,6 @@ impl Broker {
     /// Takes in a server with our mark: one whose create was never answered, or one that the store lost.
     fn adopt(&mut self, server: &Server) -> Option<WorkerName> {
         let mark = server.mark.clone()?;
-        // Two sites may share a project, and both list a stray.
-        if self.fleet.workers.get(&mark.name).is_some_and(|worker| worker.record.server.as_ref() == Some(&server.id)) {
-            return None;
-        }
         let mut name = mark.name;
         // A proxy that repeats a create makes a twin, which must be counted and removed as well.
         if self.fleet.workers.get(&name).is_some_and(|worker| worker.record.server.is_some()) {

@@ -100,9 +100,9 @@ impl Daemon {
 
     /// Runs until `stop`. Workers stay up, for the next leader to adopt.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        let (mut stop, mut hourly, mut renewal) =
-            (std::pin::pin!(stop), interval(minutes(60)), interval(Lease::RENEW_EVERY));
-        [&mut hourly, &mut renewal]
+        let (mut stop, mut pruning, mut renewal) =
+            (std::pin::pin!(stop), interval(minutes(1)), interval(Lease::RENEW_EVERY));
+        [&mut pruning, &mut renewal]
             .into_iter()
             .for_each(|timer| timer.set_missed_tick_behavior(MissedTickBehavior::Delay));
         let mut next_tick = Instant::now();
@@ -115,7 +115,7 @@ impl Daemon {
                 Some(errand) = self.errands.recv() => self.run_errand(errand),
                 Some(news) = self.news.recv() => self.hear(news)?,
                 _ = renewal.tick() => is_renewal = true,
-                _ = hourly.tick() => self.prune(),
+                _ = pruning.tick() => self.prune(),
             }
             while let Some(event) = self.tasks.try_join_next() {
                 self.step(event?);
@@ -180,11 +180,14 @@ impl Daemon {
             }
             News::Deposed => self.take_role(Leadership::default(), Stored::default())?,
             News::Stored | News::Failed(_) => {
+                if error.is_none() {
+                    self.renew();
+                }
                 self.sent_entry
                     .filter(|_| error.is_none())
                     .into_iter()
                     .for_each(|last| _ = self.view.last_entry.send_replace(last));
-                let released = self.outbox.as_mut().map(|outbox| outbox.answer(error.is_none()));
+                let released = self.outbox.as_mut().map(|outbox| outbox.answer(error.is_none(), self.view.clock.now()));
                 released.into_iter().for_each(|released| self.release(released));
             }
         }
@@ -204,8 +207,12 @@ impl Daemon {
             self.carry_out(Effects { notes: vec![note], ..Effects::default() }, None);
         }
         self.view.set_leadership(leadership);
-        self.prune();
+        self.renew();
         Ok(())
+    }
+
+    fn renew(&self) {
+        *locked(&self.view.lease_until) = self.has_rivals.then(|| self.view.clock.now() + Lease::LENGTH);
     }
 
     fn run_errand(&mut self, (errand, asker): Errand) {

@@ -23,6 +23,8 @@ pub struct View {
     errands: mpsc::Sender<Errand>,
     pub(super) store_error: Mutex<Option<String>>,
     leadership: Mutex<Leadership>,
+    /// `None` where no other broker could take it.
+    pub(super) lease_until: Mutex<Option<Timestamp>>,
     pub(super) reloading: tokio::sync::Mutex<()>,
     pub(super) reload_error: Mutex<Option<String>>,
     pub(super) config: PathBuf,
@@ -57,6 +59,7 @@ impl View {
             errands,
             store_error: Mutex::default(),
             leadership: Mutex::default(),
+            lease_until: Mutex::default(),
             reloading: Default::default(),
             reload_error: Mutex::default(),
             config,
@@ -77,6 +80,10 @@ impl View {
     /// As it was last known. A leader whose database fails may have been deposed since.
     pub fn leadership(&self) -> Leadership {
         locked(&self.leadership).clone()
+    }
+
+    pub fn surely_leads(&self) -> bool {
+        self.leadership().is_leader && locked(&self.lease_until).is_none_or(|until| self.clock.now() < until)
     }
 
     /// `None` in a dry run, which keeps no record.

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::{MiB, counted};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Dimension {
     Workers,
@@ -38,7 +38,7 @@ impl Dimension {
 macro_rules! amounts {
     ($(#[$doc:meta])* $name:ident { $($field:ident: $dimension:ident),* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         pub struct $name { $(pub $field: u64),* }
 
         impl $name {

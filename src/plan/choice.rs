@@ -1,7 +1,35 @@
 //! Which offers could serve a request.
 
+use std::rc::Rc;
+
 use super::{GateId, Offer, Request, pack::Load};
 use crate::model::{Ask, Dimension, Reason, Resources};
+
+/// A group's requests, the largest first as workers are filled, each with the offers that could serve it.
+#[derive(Clone, Default)]
+pub struct Queue<'o, 'a> {
+    pub requests: Vec<Request<'a>>,
+    pub offers: &'o [Offer],
+    /// Indices into `offers`.
+    candidates: Rc<[Result<Vec<usize>, Reason>]>,
+}
+
+impl<'o, 'a> Queue<'o, 'a> {
+    pub fn new(requests: Vec<Request<'a>>, offers: &'o [Offer]) -> Self {
+        Self { candidates: requests.iter().map(|request| candidates(request, offers)).collect(), requests, offers }
+    }
+
+    /// Each with its index.
+    pub fn candidates(&self, request: usize) -> impl Iterator<Item = (usize, &'o Offer)> + use<'_, 'o> {
+        let offers = self.offers;
+        self.candidates[request].iter().flatten().map(move |&index| (index, &offers[index]))
+    }
+
+    /// Why it has no candidate.
+    pub fn refusal(&self, request: usize) -> Option<&Reason> {
+        self.candidates[request].as_ref().err()
+    }
+}
 
 /// What one new worker takes off each request, by its index in the queue. Whatever it is booted for,
 /// it also serves a floor, as a canary, and one filed request.
@@ -29,31 +57,34 @@ pub fn gates_for<'o>(request: &Request<'_>, offer: &'o Offer) -> impl Iterator<I
 }
 
 /// The offers that would run the request. One that only might, once measured, is a last resort.
-pub fn candidates<'o>(request: &Request<'_>, offers: &'o [Offer]) -> Result<Vec<&'o Offer>, Reason> {
+fn candidates(request: &Request<'_>, offers: &[Offer]) -> Result<Vec<usize>, Reason> {
     if let Some(reason) = &request.no_boot {
         return Err(reason.clone());
     }
     if offers.is_empty() {
         return Err(Reason::NoSite);
     }
-    let mut fitting = large_enough(request.shape, offers)?;
-    let worker_seen = fitting.iter().all(|offer| offer.seen);
-    fitting.retain(|offer| request.may_boot(offer));
-    if fitting.iter().any(|offer| request.shape.fits_in(offer.room)) {
-        fitting.retain(|offer| request.shape.fits_in(offer.room));
+    let shape = request.shape;
+    let large_enough = || (0..offers.len()).filter(|&index| shape.fits_in(offers[index].best_case()));
+    let mut fitting: Vec<_> = large_enough().filter(|&index| request.may_boot(&offers[index])).collect();
+    if fitting.iter().any(|&index| shape.fits_in(offers[index].room)) {
+        fitting.retain(|&index| shape.fits_in(offers[index].room));
     }
+    if !fitting.is_empty() {
+        return Ok(fitting);
+    }
+    check_size(shape, offers)?;
     let largest = offers.iter().map(|offer| offer.charge.memory).max().unwrap_or(0);
-    match request.ask {
-        _ if !fitting.is_empty() => Ok(fitting),
+    Err(match request.ask {
         Some(&Ask::Cpus { memory_per_cpu: needs, .. }) if needs > largest => {
-            Err(Reason::TooLarge { dimension: Dimension::Memory, needs, largest })
+            Reason::TooLarge { dimension: Dimension::Memory, needs, largest }
         }
-        Some(_) => Err(Reason::NoFlavor),
-        None => Err(Reason::Requirements { worker_seen }),
-    }
+        Some(_) => Reason::NoFlavor,
+        None => Reason::Requirements { worker_seen: large_enough().all(|index| offers[index].seen) },
+    })
 }
 
-fn large_enough(shape: Resources, offers: &[Offer]) -> Result<Vec<&Offer>, Reason> {
+fn check_size(shape: Resources, offers: &[Offer]) -> Result<(), Reason> {
     let mut fitting: Vec<_> = offers.iter().collect();
     for dimension in [Dimension::Gpus, Dimension::Cpus, Dimension::Memory, Dimension::Disk] {
         let (needs, has) = (shape.get(dimension), |offer: &Offer| offer.best_case().get(dimension));
@@ -63,5 +94,5 @@ fn large_enough(shape: Resources, offers: &[Offer]) -> Result<Vec<&Offer>, Reaso
         }
         fitting.retain(|offer| has(offer) >= needs);
     }
-    Ok(fitting)
+    Ok(())
 }

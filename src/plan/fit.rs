@@ -24,18 +24,19 @@ fn tier(room: &Room) -> Tier {
 }
 
 /// The rooms that have space, by their worker's group. Machines have none.
-type Open<'r> = BTreeMap<Option<GroupName>, Vec<&'r mut Room>>;
+type Open<'r> = rustc_hash::FxHashMap<Option<GroupName>, Vec<&'r mut Room>>;
 
 pub fn place_on_rooms(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) {
     let Snapshot { requests, rooms, .. } = snapshot;
+    let mut rooms: Vec<_> = rooms.iter_mut().filter(|room| !requests.is_empty() && has_space(room)).collect();
     // The fullest first, as the negotiator does by default. That also lets other workers empty.
-    rooms.sort_by_key(|room| (room.free.cpus, room.free.memory));
+    rooms.sort_by_cached_key(|room| (room.free.cpus, room.free.memory));
     let indices: BTreeMap<_, _> =
         requests.iter().enumerate().map(|(index, request)| (request.id.clone(), index)).collect();
 
     for current in [Tier::Free, Tier::Arriving, Tier::Revocable] {
-        let mut open = Open::new();
-        for room in rooms.iter_mut().filter(|room| tier(room) == current && has_space(room)) {
+        let mut open = Open::default();
+        for room in rooms.extract_if(.., |room| tier(room) == current) {
             let booted_for = room.worker.as_mut().map(|worker| std::mem::take(&mut worker.booted_for));
             for (request, count) in booted_for.into_iter().flatten() {
                 indices
@@ -93,10 +94,13 @@ fn place(request: &mut Request<'_>, most: u64, room: &mut Room, as_guest: bool, 
 /// Gives each filed request the group's workers that meet it, busy or not, and leaves it the rest to ask for.
 pub fn hold_for_filed(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) {
     let mut filed: Vec<_> = snapshot.requests.iter_mut().filter(|request| request.ask.is_some()).collect();
+    if filed.is_empty() {
+        return;
+    }
     filed.sort_by_key(|request| request.place());
     let staying =
         snapshot.rooms.iter().filter_map(|room| room.worker.as_ref()).filter(|worker| worker.activity.stays());
-    let mut workers: Vec<_> = staying.filter(|_| !filed.is_empty()).collect();
+    let mut workers: Vec<_> = staying.collect();
     // A worker stays with the request that it was booted for or last had, as another might not meet that one.
     let held_before: BTreeMap<_, _> =
         snapshot.old_holdings.iter().flat_map(|(id, names)| names.iter().map(move |name| (name, id))).collect();
@@ -128,13 +132,11 @@ pub fn hold_for_filed(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut P
 /// Keeps `min_workers` of each group's workers, and asks for those that are missing. Returns the
 /// workers that nothing but a floor keeps.
 pub fn keep_floors(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) -> BTreeSet<WorkerName> {
-    let mut by_group: BTreeMap<&GroupName, Vec<&RoomWorker>> = BTreeMap::new();
-    for worker in snapshot.rooms.iter().filter_map(|room| room.worker.as_ref()).filter(|worker| worker.activity.stays())
-    {
-        by_group.entry(&worker.offer.group).or_default().push(worker);
-    }
-    let mut kept = BTreeSet::new();
-    for (name, group) in policy.resource_groups().filter(|(_, group)| group.min_workers > 0) {
+    let floors = Vec::from_iter(policy.resource_groups().filter(|(_, group)| group.min_workers > 0));
+    let rooms = if floors.is_empty() { &[] } else { &snapshot.rooms[..] };
+    let staying = rooms.iter().filter_map(|room| room.worker.as_ref()).filter(|worker| worker.activity.stays());
+    let (mut by_group, mut kept) = (super::by_group(staying, |worker| &worker.offer.group), BTreeSet::new());
+    for (name, group) in floors {
         let mut workers = by_group.remove(name).unwrap_or_default();
         let is_spare = |worker: &RoomWorker| worker.activity.is_spare() && !plan.wanted.contains(&worker.name);
         workers.sort_by_key(|worker| {

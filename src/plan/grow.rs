@@ -8,30 +8,31 @@ use std::{
 };
 
 use super::{
-    Boot, Claim, Gate, Horizon, Ledger, Offer, Plan, Request, RequestId, RoomWorker, choice,
+    Boot, Claim, Gate, Horizon, Ledger, Offer, Plan, Request, RequestId, RoomWorker,
+    choice::{self, Queue},
     pack::{self, Load},
     reclaim::{Givers, Need, Step},
     shares::{Rank, sortable},
 };
-use crate::model::{GroupName, OfferKey, Reason, Timestamp, Usage};
+use crate::model::{GroupName, Reason, Timestamp, Usage};
 
 /// A claim outlasts a moment in which its request is not seen, as between a factory's jobs.
 const CLAIM_LIFE: Duration = Duration::from_secs(15);
 
-pub struct Pass<'s, 'r> {
-    pub gates: &'s mut [Gate],
-    pub ledger: &'s mut Ledger,
-    pub givers: &'s mut Givers<'r>,
-    pub plan: &'s mut Plan,
+pub struct Pass<'p, 's> {
+    pub gates: &'p mut [Gate],
+    pub ledger: &'p mut Ledger,
+    pub givers: &'p mut Givers<'s>,
+    pub plan: &'p mut Plan,
     pub now: Timestamp,
 }
 
 /// One group's place in the pass.
 pub struct Line<'s, 'a> {
     group: &'s GroupName,
-    /// The largest first, as workers are filled.
-    queue: Vec<Request<'a>>,
-    offers: &'s [Offer],
+    queue: Queue<'s, 'a>,
+    /// That any one worker could run.
+    most_jobs: u64,
     workers: Vec<&'s RoomWorker>,
     past_usage: f64,
     /// The last pass's, less one for each worker found in this one.
@@ -44,28 +45,30 @@ pub struct Line<'s, 'a> {
     turn: Option<usize>,
     has_had_turn: bool,
     served: BTreeSet<usize>,
-    hopeless: BTreeSet<(&'s OfferKey, Step)>,
+    /// For each offer, the bits of the steps that cannot make room for it.
+    hopeless: Vec<u8>,
+    last_promise: Option<(Load<'s>, Step)>,
 }
 
 impl<'s, 'a> Line<'s, 'a> {
     pub fn new(
         group: &'s GroupName,
-        queue: Vec<Request<'a>>,
-        offers: &'s [Offer],
+        queue: Queue<'s, 'a>,
         workers: Vec<&'s RoomWorker>,
         past_usage: f64,
         old_claims: Vec<Claim>,
     ) -> Self {
-        let mut order: Vec<_> = (0..queue.len()).collect();
-        order.sort_by_key(|&index| queue[index].place());
+        let mut order: Vec<_> = (0..queue.requests.len()).collect();
+        order.sort_by_key(|&index| queue.requests[index].place());
         let turn = old_claims.iter().find(|claim| claim.is_turn);
-        let turn = turn.and_then(|claim| queue.iter().position(|request| request.id == claim.request));
-        let (served, hopeless) = Default::default();
+        let turn = turn.and_then(|claim| queue.requests.iter().position(|request| request.id == claim.request));
+        let (served, hopeless) = (BTreeSet::new(), vec![0; queue.offers.len()]);
         let is_guaranteed = turn.is_none();
         Self {
             group,
+            most_jobs: queue.offers.iter().map(|offer| offer.best_case().cpus).max().unwrap_or(0),
+            last_promise: None,
             queue,
-            offers,
             workers,
             past_usage,
             old_claims,
@@ -81,12 +84,13 @@ impl<'s, 'a> Line<'s, 'a> {
 
     fn restart(&mut self, is_guaranteed: bool) {
         (self.is_guaranteed, self.stuck) = (is_guaranteed, 0);
-        self.hopeless.clear();
+        self.hopeless.fill(0);
+        self.last_promise = None;
     }
 
     /// Whether the request has no worker that could ever serve it.
     fn is_starved(&self, lead: usize) -> bool {
-        let request = &self.queue[lead];
+        let request = &self.queue.requests[lead];
         let could_serve = |worker: &&RoomWorker| {
             worker.activity.stays() && request.shape.fits_in(worker.total) && request.accepts(worker.kind)
         };
@@ -99,8 +103,8 @@ impl<'s, 'a> Line<'s, 'a> {
     }
 }
 
-impl Pass<'_, '_> {
-    pub fn run(&mut self, mut lines: Vec<Line<'_, '_>>) {
+impl<'s> Pass<'_, 's> {
+    pub fn run(&mut self, mut lines: Vec<Line<'s, '_>>) {
         for line in &mut lines {
             line.is_guaranteed &= self.ledger.shares.of(line.group).guarantee != Usage::NONE;
         }
@@ -123,7 +127,7 @@ impl Pass<'_, '_> {
     }
 
     /// Past usage only breaks a tie, so it decides who gets freed room and never causes a fence.
-    fn place(&self, line: &Line<'_, '_>, index: usize) -> Reverse<(Rank, bool, u64, usize)> {
+    fn place(&self, line: &Line<'s, '_>, index: usize) -> Reverse<(Rank, bool, u64, usize)> {
         let shares = &self.ledger.shares;
         let used = if line.turn.is_some() { Usage::NONE } else { self.givers.used(self.ledger, line.group) };
         let past = sortable(line.past_usage / shares.of(line.group).weight);
@@ -131,7 +135,7 @@ impl Pass<'_, '_> {
     }
 
     /// Boots or promises one worker, if the group can have another.
-    fn serve(&mut self, line: &mut Line<'_, '_>) -> bool {
+    fn serve(&mut self, line: &mut Line<'s, '_>) -> bool {
         const GENTLEST_FIRST: [Step; 3] = [Step::RemoveIdle, Step::Evict, Step::Fence];
         if let Some(lead) = line.turn.take() {
             line.has_had_turn = line.is_starved(lead) && self.find_worker(line, lead, &[Step::TakeTurn]);
@@ -139,7 +143,7 @@ impl Pass<'_, '_> {
             return true;
         }
         while let Some(&lead) = line.order.get(line.stuck) {
-            if line.queue[lead].count > 0 && self.find_worker(line, lead, &GENTLEST_FIRST) {
+            if line.queue.requests[lead].count > 0 && self.find_worker(line, lead, &GENTLEST_FIRST) {
                 return true;
             }
             line.stuck += 1;
@@ -161,47 +165,85 @@ impl Pass<'_, '_> {
             .map(|gate| &gate.reason)
     }
 
-    fn find_worker(&mut self, line: &mut Line<'_, '_>, lead: usize, steps: &[Step]) -> bool {
-        let (request, used) = (&line.queue[lead], self.givers.used(self.ledger, line.group));
-        let mut open = choice::candidates(request, line.offers).unwrap_or_default();
-        open.retain(|offer| self.shut_gate(request, offer).is_none());
-        open.retain(|offer| !line.is_guaranteed || self.ledger.shares.guarantees(line.group, used, offer.charge));
-        let fitting = open.iter().filter(|offer| self.ledger.admit(&offer.key, offer.charge, Horizon::Now).is_ok());
-        if let Some(load) = pack::least_waste(&fitting.copied().collect::<Vec<_>>(), &line.queue, lead) {
+    fn find_worker(&mut self, line: &mut Line<'s, '_>, lead: usize, steps: &[Step]) -> bool {
+        if self.repeat_promise(line, lead) {
+            return true;
+        }
+        let (requests, used) = (&line.queue.requests, self.givers.used(self.ledger, line.group));
+        let (request, all_steps) = (&requests[lead], steps.iter().fold(0, |bits, step| bits | step.bit()));
+        let is_canary = matches!(request.id, RequestId::Canary(..));
+        let mut open = Vec::new();
+        for (index, offer) in
+            line.queue.candidates(lead).filter(|&(index, _)| line.hopeless[index] & all_steps != all_steps || is_canary)
+        {
+            let is_its = !line.is_guaranteed || self.ledger.shares.guarantees(line.group, used, offer.charge);
+            open.push((index, offer, is_its));
+        }
+        open.iter().filter(|(.., is_its)| !is_its).for_each(|&(index, ..)| line.hopeless[index] = u8::MAX);
+        open.retain(|&(_, offer, is_its)| is_its && self.shut_gate(request, offer).is_none());
+        if open.is_empty() {
+            return false;
+        }
+        let mut fitting = Vec::from_iter(open.iter().map(|&(_, offer, _)| offer));
+        fitting.retain(|offer| self.ledger.admit_at(&offer.key, offer.charge, Horizon::Now).is_ok());
+        let has_room_now = !fitting.is_empty();
+        fitting.retain(|offer| self.ledger.admit(&offer.key, offer.charge, Horizon::Soon).is_ok());
+        if let Some(load) = has_room_now.then(|| pack::least_waste(&fitting, requests, lead)).flatten() {
             self.boot(line, lead, &load);
             return true;
         }
 
-        let is_canary = matches!(request.id, RequestId::Canary(..));
-        let (is_guaranteed, is_for_jobs) = (line.is_guaranteed, request.is_for_jobs());
-        open.retain(|offer| steps.iter().any(|&step| !line.hopeless.contains(&(&offer.key, step))));
         // A turn is for one worker, so the smallest will do.
-        let best = pack::least_waste(&open, &line.queue, lead)
-            .filter(|_| steps != [Step::TakeTurn])
-            .map(|load| &load.offer.key);
-        open.sort_by_key(|offer| (Some(&offer.key) != best, pack::cost(offer.charge)));
-        for (step, offer) in steps.iter().flat_map(|&step| open.iter().map(move |&offer| (step, offer))) {
-            if line.hopeless.contains(&(&offer.key, step)) {
+        let offers = Vec::from_iter(open.iter().map(|&(_, offer, _)| offer).filter(|_| steps != [Step::TakeTurn]));
+        let best = pack::least_waste(&offers, requests, lead);
+        let is_best = |offer: &Offer| best.as_ref().is_some_and(|load| std::ptr::eq(load.offer, offer));
+        open.sort_by_key(|&(_, offer, _)| (!is_best(offer), pack::cost(offer.charge)));
+        let (is_guaranteed, is_for_jobs) = (line.is_guaranteed, request.is_for_jobs());
+        for (step, index, offer) in
+            steps.iter().flat_map(|&step| open.iter().map(move |&(index, offer, _)| (step, index, offer)))
+        {
+            if line.hopeless[index] & step.bit() != 0 {
                 continue;
             }
             if self.givers.make_room(self.ledger, &Need { offer, is_guaranteed, is_canary, is_for_jobs }, step) {
-                self.promise(line, lead, offer, step);
+                let Some(load) = pack::least_waste(&[offer], requests, lead) else { return false };
+                self.promise(line, &load, step);
+                line.last_promise =
+                    Some((load, step)).filter(|_| is_for_jobs && !has_room_now && step != Step::TakeTurn);
                 return true;
             }
-            line.hopeless.extend(is_for_jobs.then_some((&offer.key, step)));
+            line.hopeless[index] |= if is_for_jobs { step.bit() } else { 0 };
         }
         false
     }
 
-    fn settle(&mut self, line: &mut Line<'_, '_>, load: &Load<'_>, reason: &Reason) {
-        for (index, count) in choice::served(&line.queue, load) {
-            self.plan.settle(&mut line.queue[index], count, reason.clone());
+    /// In the middle of a long queue on a full cloud, the search would only come to the same choice again.
+    fn repeat_promise(&mut self, line: &mut Line<'s, '_>, lead: usize) -> bool {
+        let Some((load, step)) = line.last_promise.take().filter(|(load, _)| load.lead == lead) else { return false };
+        let (offer, requests, is_guaranteed) = (load.offer, &line.queue.requests, line.is_guaranteed);
+        let is_same = requests[lead].count > line.most_jobs
+            && load.jobs.iter().all(|&(index, count)| requests[index].count >= count);
+        let is_open = self.shut_gate(&requests[lead], offer).is_none()
+            && (!is_guaranteed
+                || self.ledger.shares.guarantees(line.group, self.givers.used(self.ledger, line.group), offer.charge));
+        let need = Need { offer, is_guaranteed, is_canary: false, is_for_jobs: true };
+        let is_promised = is_same && is_open && self.givers.make_room(self.ledger, &need, step);
+        if is_promised {
+            self.promise(line, &load, step);
+            line.last_promise = Some((load, step));
+        }
+        is_promised
+    }
+
+    fn settle(&mut self, line: &mut Line<'s, '_>, load: &Load<'_>, reason: &Reason) {
+        for (index, count) in choice::served(&line.queue.requests, load) {
+            self.plan.settle(&mut line.queue.requests[index], count, reason.clone());
             line.served.insert(index);
         }
     }
 
-    fn boot(&mut self, line: &mut Line<'_, '_>, lead: usize, load: &Load<'_>) {
-        let (offer, queue) = (load.offer, &line.queue);
+    fn boot(&mut self, line: &mut Line<'s, '_>, lead: usize, load: &Load<'_>) {
+        let (offer, queue) = (load.offer, &line.queue.requests);
         let passed: BTreeSet<_> = offer.gates.iter().copied().chain(offer.unmeasured.map(|(_, gate)| gate)).collect();
         for gate in passed {
             self.gates[gate].boots = self.gates[gate].boots.saturating_sub(1);
@@ -214,44 +256,42 @@ impl Pass<'_, '_> {
         self.settle(line, load, &Reason::Booting);
     }
 
-    fn promise(&mut self, line: &mut Line<'_, '_>, lead: usize, offer: &Offer, step: Step) {
-        let Some(load) = pack::least_waste(&[offer], &line.queue, lead) else { return };
+    fn promise(&mut self, line: &mut Line<'s, '_>, load: &Load<'_>, step: Step) {
+        let (offer, lead) = (load.offer, load.lead);
         self.ledger.claim(Claim {
-            request: line.queue[lead].id.clone(),
+            request: line.queue.requests[lead].id.clone(),
             offer: offer.key.clone(),
             charge: offer.charge,
             horizon: step.horizon(),
             is_turn: step == Step::TakeTurn,
             expires: self.now + CLAIM_LIFE,
         });
-        self.settle(line, &load, &Reason::Reclaiming { is_slow: step.horizon() == Horizon::Later });
+        self.settle(line, load, &Reason::Reclaiming { is_slow: step.horizon() == Horizon::Later });
     }
 
     /// Why a request may not boot some or all of its offers, whatever the room.
-    fn hindrance(&self, request: &Request<'_>, offers: &[Offer]) -> Option<Reason> {
-        match choice::candidates(request, offers) {
-            Ok(candidates) => candidates.iter().find_map(|offer| self.shut_gate(request, offer)).cloned(),
-            Err(reason) => Some(reason),
-        }
+    fn hindrance(&self, queue: &Queue<'_, '_>, index: usize) -> Option<Reason> {
+        let shut = || queue.candidates(index).find_map(|(_, offer)| self.shut_gate(&queue.requests[index], offer));
+        queue.refusal(index).or_else(shut).cloned()
     }
 
     /// Why a request that is left over got no worker.
-    fn obstacle(&self, request: &Request<'_>, offers: &[Offer]) -> Reason {
-        let candidates = choice::candidates(request, offers).unwrap_or_default();
-        let smallest = candidates.iter().min_by_key(|offer| pack::cost(offer.charge));
-        let short = || smallest.and_then(|offer| self.ledger.obstacle(&offer.key, offer.charge));
-        self.hindrance(request, offers).or_else(short).unwrap_or(Reason::Evaluating)
+    fn obstacle(&self, queue: &Queue<'_, '_>, index: usize) -> Reason {
+        let smallest = || queue.candidates(index).map(|(_, offer)| offer).min_by_key(|offer| pack::cost(offer.charge));
+        let short = || smallest().and_then(|offer| self.ledger.obstacle(&offer.key, offer.charge));
+        self.hindrance(queue, index).or_else(short).unwrap_or(Reason::Evaluating)
     }
 
     /// Room that was freed for a group stays its own while it cannot say what it wants just now.
-    fn keep_old_claims(&mut self, line: &mut Line<'_, '_>) {
-        let waiting = line.queue.iter().filter(|request| request.count > 0 && !line.old_claims.is_empty());
-        let hindrances: Vec<_> = waiting.map(|request| self.hindrance(request, line.offers)).collect();
+    fn keep_old_claims(&mut self, line: &mut Line<'s, '_>) {
+        let waiting =
+            line.order.iter().filter(|&&index| line.queue.requests[index].count > 0 && !line.old_claims.is_empty());
+        let hindrances: Vec<_> = waiting.map(|&index| self.hindrance(&line.queue, index)).collect();
         let is_passing =
             |reason: &Reason| matches!(reason, Reason::Evaluating | Reason::Trial { .. } | Reason::Paced { .. });
         let is_paused = hindrances.iter().flatten().any(is_passing);
         let may_still_borrow = line.is_guaranteed && hindrances.contains(&None);
-        if may_still_borrow || !(is_paused || line.queue.is_empty()) {
+        if may_still_borrow || !(is_paused || line.order.is_empty()) {
             return;
         }
         for claim in std::mem::take(&mut line.old_claims) {
@@ -262,13 +302,13 @@ impl Pass<'_, '_> {
         }
     }
 
-    fn explain(&mut self, line: &mut Line<'_, '_>) {
-        let is_in_line = |request: &&Request<'_>| request.count > 0 && choice::candidates(request, line.offers).is_ok();
-        let in_line = line.order.iter().map(|&index| &line.queue[index]).filter(is_in_line);
-        self.plan.queues.insert(line.group.clone(), in_line.map(|request| request.id.clone()).collect());
-        for request in line.queue.iter_mut().filter(|request| request.count > 0) {
-            let (count, reason) = (request.count, self.obstacle(request, line.offers));
-            self.plan.settle(request, count, reason);
+    fn explain(&mut self, Line { group, queue, order, .. }: &mut Line<'s, '_>) {
+        order.retain(|&index| queue.requests[index].count > 0);
+        let in_line = order.iter().filter(|&&index| queue.refusal(index).is_none());
+        self.plan.queues.insert(group.clone(), in_line.map(|&index| queue.requests[index].id.clone()).collect());
+        for &index in &*order {
+            let (count, reason) = (queue.requests[index].count, self.obstacle(queue, index));
+            self.plan.settle(&mut queue.requests[index], count, reason);
         }
     }
 }

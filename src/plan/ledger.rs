@@ -3,7 +3,12 @@
 //!
 //! A worker is charged from its recorded intent until its site says it is gone.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use rustc_hash::FxHashMap;
 
 use super::{RequestId, Shares};
 use crate::{
@@ -19,19 +24,14 @@ pub enum Scope {
     Quota(SiteName),
     /// What the cloud has lately shown that it has hosts for.
     Hosts(SiteName),
-    All,
 }
 
 impl Scope {
-    pub fn of_site(site: &SiteName) -> [Self; 3] {
-        [Self::Site(site.clone()), Self::Quota(site.clone()), Self::Hosts(site.clone())]
-    }
-
-    /// The scope under which the charges are kept, as a site's three limits count the same workers.
-    fn account(&self) -> Self {
+    fn limit_index(&self) -> usize {
         match self {
-            Self::Quota(site) | Self::Hosts(site) => Self::Site(site.clone()),
-            other => other.clone(),
+            Self::Group(_) | Self::Site(_) => 0,
+            Self::Quota(_) => 1,
+            Self::Hosts(_) => 2,
         }
     }
 
@@ -39,7 +39,6 @@ impl Scope {
         match self {
             Self::Group(group) => *group == offer.group,
             Self::Site(site) | Self::Quota(site) | Self::Hosts(site) => *site == offer.site,
-            Self::All => true,
         }
     }
 }
@@ -65,18 +64,62 @@ pub struct Claim {
     pub expires: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What stops one more worker. It is cheap to make, as most are never put into words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shortage {
-    pub scope: Scope,
+    pub bound: Bound,
     pub dimension: Dimension,
-    pub reason: Reason,
 }
 
+/// Of the worker's own group or site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bound {
+    Group,
+    Budget,
+    Site,
+    Quota,
+    Hosts,
+    /// With the index of the group that keeps its guarantee back.
+    NotLent(usize),
+    NotRestartable,
+}
+
+impl Bound {
+    const OF_SITE: [Self; 3] = [Self::Site, Self::Quota, Self::Hosts];
+
+    pub fn is_groups(self) -> bool {
+        matches!(self, Self::Group | Self::Budget)
+    }
+
+    pub fn is_sites(self) -> bool {
+        Self::OF_SITE.contains(&self)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Account {
+    /// A group has only the first. A site has its own, its quota's and its hosts'.
+    limits: [Usage; 3],
+    /// At each horizon.
+    charged: [Usage; 3],
+    last_claimant: Option<GroupName>,
+}
+
+static OPEN: Account = Account { limits: [Usage::UNLIMITED; 3], charged: [Usage::NONE; 3], last_claimant: None };
+
+impl Default for Account {
+    fn default() -> Self {
+        OPEN.clone()
+    }
+}
+
+/// Its hash maps are only ever looked up, so their order decides nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
-    limits: BTreeMap<Scope, Usage>,
-    charged: BTreeMap<Scope, [Usage; 3]>,
-    pub shares: Shares,
+    groups: FxHashMap<GroupName, Account>,
+    sites: FxHashMap<SiteName, Account>,
+    all: Account,
+    pub shares: Arc<Shares>,
     /// The groups that get only their guarantee, each with the reason.
     pub over_budget: BTreeMap<GroupName, Reason>,
     pub claims: Vec<Claim>,
@@ -86,112 +129,148 @@ impl Ledger {
     pub fn new(policy: &Policy, site_limits: impl IntoIterator<Item = (Scope, Usage)>) -> Self {
         let groups = policy.resource_groups().map(|(name, group)| (Scope::Group(name.clone()), group.limit));
         let sites = policy.sites.iter().map(|(name, site)| (Scope::Site(name.clone()), site.limit));
-        let mut ledger = Self { limits: groups.chain(sites).chain(site_limits).collect(), ..Self::default() };
-        ledger.shares = Shares::new(policy, policy.sites.keys().map(|site| ledger.capacity(site)).sum());
+        let mut ledger = Self::default();
+        ledger.groups.reserve(policy.groups.len());
+        for (scope, limit) in groups.chain(sites).chain(site_limits) {
+            let index = scope.limit_index();
+            let account = match scope {
+                Scope::Group(group) => ledger.groups.entry(group).or_default(),
+                Scope::Site(site) | Scope::Quota(site) | Scope::Hosts(site) => ledger.sites.entry(site).or_default(),
+            };
+            account.limits[index] = limit;
+        }
+        ledger.shares = Shares::new(policy, policy.sites.keys().map(|site| ledger.capacity(site)).sum()).into();
         ledger
     }
 
     /// The same limits, with nothing charged.
     pub fn emptied(&self) -> Self {
-        Self {
-            limits: self.limits.clone(),
-            shares: self.shares.clone(),
-            over_budget: self.over_budget.clone(),
-            ..Self::default()
+        let mut empty = Self { claims: Vec::new(), all: Account::default(), ..self.clone() };
+        let accounts = empty.groups.values_mut().chain(empty.sites.values_mut());
+        accounts.for_each(|account| *account = Account { limits: account.limits, ..Account::default() });
+        empty
+    }
+
+    fn group(&self, group: &GroupName) -> &Account {
+        self.groups.get(group).unwrap_or(&OPEN)
+    }
+
+    fn site(&self, site: &SiteName) -> &Account {
+        self.sites.get(site).unwrap_or(&OPEN)
+    }
+
+    fn account(&self, scope: &Scope) -> &Account {
+        match scope {
+            Scope::Group(group) => self.group(group),
+            Scope::Site(site) | Scope::Quota(site) | Scope::Hosts(site) => self.site(site),
         }
     }
 
     pub fn limit(&self, scope: &Scope) -> Usage {
-        self.limits.get(scope).copied().unwrap_or(Usage::UNLIMITED)
+        self.account(scope).limits[scope.limit_index()]
     }
 
     pub fn capacity(&self, site: &SiteName) -> Usage {
-        Scope::of_site(site).iter().fold(Usage::UNLIMITED, |least, scope| least.combine(self.limit(scope), u64::min))
+        self.site(site).limits.iter().fold(Usage::UNLIMITED, |least, &limit| least.combine(limit, u64::min))
     }
 
     pub fn charged(&self, scope: &Scope, horizon: Horizon) -> Usage {
-        self.charged.get(&scope.account()).map_or(Usage::NONE, |charged| charged[horizon as usize])
+        self.account(scope).charged[horizon as usize]
     }
 
     pub fn of_group(&self, group: &GroupName, horizon: Horizon) -> Usage {
-        self.charged(&Scope::Group(group.clone()), horizon)
+        self.group(group).charged[horizon as usize]
     }
 
-    fn change(&mut self, offer: &OfferKey, from: Horizon, change: impl Fn(Usage) -> Usage) {
-        for scope in [Scope::Group(offer.group.clone()), Scope::Site(offer.site.clone()), Scope::All] {
-            self.charged.entry(scope).or_default()[from as usize..].iter_mut().for_each(|sum| *sum = change(*sum));
+    fn change(&mut self, offer: &OfferKey, change: impl Fn(&mut Account)) {
+        match self.groups.get_mut(&offer.group) {
+            Some(account) => change(account),
+            None => change(self.groups.entry(offer.group.clone()).or_default()),
         }
+        match self.sites.get_mut(&offer.site) {
+            Some(account) => change(account),
+            None => change(self.sites.entry(offer.site.clone()).or_default()),
+        }
+        change(&mut self.all);
     }
 
     pub fn charge(&mut self, offer: &OfferKey, charge: Usage, from: Horizon) {
-        self.change(offer, from, |sum| sum + charge);
+        self.change(offer, |account| account.charged[from as usize..].iter_mut().for_each(|sum| *sum += charge));
     }
 
     pub fn refund(&mut self, offer: &OfferKey, charge: Usage, from: Horizon) {
-        self.change(offer, from, |sum| sum - charge);
+        self.change(offer, |account| account.charged[from as usize..].iter_mut().for_each(|sum| *sum = *sum - charge));
     }
 
     pub fn claim(&mut self, claim: Claim) {
         self.charge(&claim.offer, claim.charge, claim.horizon);
+        self.change(&claim.offer, |account| account.last_claimant = Some(claim.offer.group.clone()));
         self.claims.push(claim);
     }
 
     /// Whether one more worker fits, from that horizon on.
     pub fn admit(&self, offer: &OfferKey, charge: Usage, from: Horizon) -> Result<(), Shortage> {
-        let mut horizons = [Horizon::Now, Horizon::Soon, Horizon::Later].into_iter().filter(|&horizon| horizon >= from);
-        horizons.try_for_each(|horizon| self.admit_at(offer, charge, horizon))
+        let horizons = [Horizon::Now, Horizon::Soon, Horizon::Later];
+        horizons[from as usize..].iter().try_for_each(|&horizon| self.admit_at(offer, charge, horizon))
     }
 
     pub fn admit_at(&self, offer: &OfferKey, charge: Usage, horizon: Horizon) -> Result<(), Shortage> {
-        let check = |scope: &Scope, free: Usage, reason: &dyn Fn(Dimension) -> Reason| match charge.excess_over(free) {
-            Some((dimension, ..)) => Err(Shortage { scope: scope.clone(), dimension, reason: reason(dimension) }),
-            None => Ok(()),
-        };
-        for scope in [Scope::Group(offer.group.clone())].into_iter().chain(Scope::of_site(&offer.site)) {
-            let bound = self.limit(&scope);
-            check(&scope, bound - self.charged(&scope, horizon), &|dimension| {
-                let (site, limit) = (offer.site.clone(), bound.get(dimension));
-                match &scope {
-                    Scope::Group(group) => Reason::GroupLimit { group: group.clone(), dimension, limit },
-                    Scope::Quota(_) => Reason::Quota { site, dimension, limit },
-                    Scope::Hosts(_) => Reason::CloudFull { site },
-                    Scope::Site(_) | Scope::All => Reason::SiteLimit { site, dimension, limit },
-                }
-            })?;
+        let check =
+            |bound, free| charge.excess_over(free).map_or(Ok(()), |(dimension, ..)| Err(Shortage { bound, dimension }));
+        let (group, site) = (self.group(&offer.group), self.site(&offer.site));
+        let own = group.charged[horizon as usize];
+        check(Bound::Group, group.limits[0] - own)?;
+        for (bound, &limit) in Bound::OF_SITE.into_iter().zip(&site.limits) {
+            check(bound, limit - site.charged[horizon as usize])?;
         }
+
         let (shares, used) = (&self.shares, |group| self.of_group(group, horizon));
-        if let Some(reason) =
-            self.over_budget.get(&offer.group).filter(|_| !shares.guarantees(&offer.group, used(&offer.group), charge))
-        {
-            return check(&Scope::Group(offer.group.clone()), Usage::NONE, &|_| reason.clone());
+        if self.over_budget.contains_key(&offer.group) && !shares.guarantees(&offer.group, own, charge) {
+            return check(Bound::Budget, Usage::NONE);
         }
-        let mut free = shares.capacity - self.charged(&Scope::All, horizon);
-        for group in shares.keepers.iter().filter(|group| **group != offer.group) {
+        let mut free = shares.capacity - self.all.charged[horizon as usize];
+        for (index, group) in shares.keepers.iter().enumerate().filter(|(_, group)| **group != offer.group) {
             free = free - shares.kept(group, used(group));
-            check(&Scope::All, free, &|_| Reason::NotLent { group: group.clone() })?;
+            check(Bound::NotLent(index), free)?;
         }
-        if shares.not_restartable.contains(&offer.group) {
+        if shares.not_restartable.contains(&offer.group) && !shares.guarantees(&offer.group, own, charge) {
             let above = |group| used(group) - shares.of(group).guarantee;
             let unowned = shares.unowned - shares.not_restartable.iter().map(above).sum();
-            let own = shares.of(&offer.group).guarantee - used(&offer.group);
-            let free = if shares.guarantees(&offer.group, used(&offer.group), charge) { charge } else { unowned + own };
-            check(&Scope::All, free, &|_| Reason::NotRestartable)?;
+            check(Bound::NotRestartable, unowned + (shares.of(&offer.group).guarantee - own))?;
         }
         Ok(())
     }
 
     /// Why one more worker cannot be booted now.
     pub fn obstacle(&self, offer: &OfferKey, charge: Usage) -> Option<Reason> {
-        let shortage = self.admit(offer, charge, Horizon::Now).err()?;
-        let claim = self.claims.iter().rfind(|claim| shortage.scope.covers(&claim.offer));
-        Some(match claim.filter(|_| self.admit_at(offer, charge, Horizon::Now).is_ok()) {
-            Some(claim) => Reason::RoomKept { group: claim.offer.group.clone() },
-            None => shortage.reason,
+        let Shortage { bound, dimension } = self.admit(offer, charge, Horizon::Now).err()?;
+        let account = match bound {
+            _ if bound.is_groups() => self.group(&offer.group),
+            _ if bound.is_sites() => self.site(&offer.site),
+            _ => &self.all,
+        };
+        let (site, limit) = (offer.site.clone(), |index: usize| account.limits[index].get(dimension));
+        Some(match (bound, account.last_claimant.clone()) {
+            (_, Some(group)) if self.admit_at(offer, charge, Horizon::Now).is_ok() => Reason::RoomKept { group },
+            (Bound::Group, _) => Reason::GroupLimit { group: offer.group.clone(), dimension, limit: limit(0) },
+            (Bound::Budget, _) => self.over_budget[&offer.group].clone(),
+            (Bound::Site, _) => Reason::SiteLimit { site, dimension, limit: limit(0) },
+            (Bound::Quota, _) => Reason::Quota { site, dimension, limit: limit(1) },
+            (Bound::Hosts, _) => Reason::CloudFull { site },
+            (Bound::NotLent(index), _) => Reason::NotLent { group: self.shares.keepers[index].clone() },
+            (Bound::NotRestartable, _) => Reason::NotRestartable,
         })
     }
 
-    /// The limits of the configuration, which may have been lowered under the workers.
-    pub fn stated_limits(&self) -> Vec<Scope> {
-        self.limits.keys().filter(|scope| matches!(scope, Scope::Group(_) | Scope::Site(_))).cloned().collect()
+    /// The limits of the configuration that have been lowered under the workers, and will stay passed.
+    pub fn passed_limits(&self) -> BTreeSet<Scope> {
+        let is_passed = |account: &Account| !account.charged[Horizon::Later as usize].fits_in(account.limits[0]);
+        let groups =
+            self.groups.iter().filter(|(_, account)| is_passed(account)).map(|(name, _)| Scope::Group(name.clone()));
+        groups
+            .chain(
+                self.sites.iter().filter(|(_, account)| is_passed(account)).map(|(name, _)| Scope::Site(name.clone())),
+            )
+            .collect()
     }
 }

@@ -3,8 +3,10 @@
 //! It works on classes of jobs with counts, never on single jobs, and no plan passes a limit.
 
 mod choice;
+mod donors;
 mod entitlement;
 mod fit;
+mod giver;
 mod grow;
 mod guests;
 mod ledger;
@@ -15,7 +17,12 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+};
+
+use rustc_hash::FxHashMap;
 
 pub use ledger::{Claim, Horizon, Ledger, Scope};
 pub use pack::cost;
@@ -23,6 +30,7 @@ pub use shares::Shares;
 pub use snapshot::*;
 
 use self::{
+    choice::Queue,
     grow::{Line, Pass},
     reclaim::Givers,
 };
@@ -89,11 +97,10 @@ pub fn plan(policy: &Policy, snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
 
 /// Why a request could not be met even if nobody else wanted anything. `ledger` has nothing charged.
 pub fn why_never(request: &Request<'_>, offers: &[Offer], mut ledger: Ledger) -> Option<Reason> {
-    let (mut queue, mut obstacle) = ([request.clone()], None);
-    let mut fitting = match choice::candidates(request, offers) {
-        Ok(candidates) => candidates,
-        Err(reason) => return Some(reason),
-    };
+    let queue = Queue::new(vec![request.clone()], offers);
+    let (mut obstacle, mut fitting) =
+        (queue.refusal(0).cloned(), Vec::from_iter(queue.candidates(0).map(|(_, offer)| offer)));
+    let mut queue = queue.requests;
     while queue[0].count > 0 {
         let Some(load) = pack::least_waste(&fitting, &queue, 0) else { return obstacle };
         let Offer { key, charge, .. } = load.offer;
@@ -125,7 +132,10 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     let workers = || rooms.iter().filter_map(|room| room.worker.as_ref());
     let givers = release_spare(workers(), &floors, removals_left.unwrap_or(u64::MAX), &mut ledger, &mut plan);
     let waiting = requests.into_iter().filter(|request| request.count > 0);
-    let mut queues = by_group(waiting, |request| policy.groups[&request.group].home().clone());
+    let queues = by_group(waiting, |request| policy.groups[&request.group].home())
+        .into_iter()
+        .map(|(group, requests)| (group.clone(), Queue::new(requests, offers.get(group).map_or(&[], Vec::as_slice))));
+    let mut queues: BTreeMap<_, _> = queues.collect();
     let in_use = givers.iter().filter(|(worker, is_unused, _)| !is_unused && worker.activity.stays());
     let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge));
     let entitlements = entitlement::entitlements(ledger.emptied(), in_use, &queues, &offers);
@@ -135,16 +145,16 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     givers.keep_limits(&mut ledger);
     let mut old_claims =
         by_group(old_claims.into_iter().filter(|claim| claim.expires > now), |claim| claim.offer.group.clone());
-    let mut own_workers = by_group(workers(), |worker| worker.offer.group.clone());
+    let mut own_workers = by_group(workers().filter(|_| !queues.is_empty()), |worker| &worker.offer.group);
     let lines = policy.resource_groups().filter_map(|(group, _)| {
         let (queue, claims) = (queues.remove(group).unwrap_or_default(), old_claims.remove(group).unwrap_or_default());
-        let (offers, past) = (offers.get(group).map_or(&[][..], Vec::as_slice), past_usage.get(group).copied());
+        let past = past_usage.get(group).copied();
         let workers = own_workers.remove(group).unwrap_or_default();
-        (queue.len() + claims.len() > 0).then(|| Line::new(group, queue, offers, workers, past.unwrap_or(0.0), claims))
+        (queue.requests.len() + claims.len() > 0).then(|| Line::new(group, queue, workers, past.unwrap_or(0.0), claims))
     });
     Pass { gates: &mut gates, ledger: &mut ledger, givers: &mut givers, plan: &mut plan, now }.run(lines.collect());
 
-    plan.wants_occupants |= givers.wants_costs;
+    plan.wants_occupants |= givers.wants_costs();
     plan.takes = givers.into_takes(&mut ledger);
     plan.wanted.extend(floors);
     plan.wanted.retain(|name| !plan.takes.contains_key(name));
@@ -182,8 +192,9 @@ fn release_spare<'r>(
     held
 }
 
-fn by_group<T>(items: impl Iterator<Item = T>, group: impl Fn(&T) -> GroupName) -> BTreeMap<GroupName, Vec<T>> {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+/// Only for looking up: the map has no order to go by.
+fn by_group<T, G: Eq + Hash>(items: impl Iterator<Item = T>, group: impl Fn(&T) -> G) -> FxHashMap<G, Vec<T>> {
+    let mut groups: FxHashMap<_, Vec<_>> = FxHashMap::default();
     items.for_each(|item| groups.entry(group(&item)).or_default().push(item));
     groups
 }

@@ -42,16 +42,21 @@ pub struct Load<'o> {
     /// Each is an index into the queue, and a count.
     pub jobs: Vec<(usize, u64)>,
     value: u128,
+    /// Some job would have fitted, but does not match.
+    has_refused: bool,
 }
 
 impl<'o> Load<'o> {
     /// Fills a worker with the request whose turn it is, and then with the largest jobs that fit.
     fn new(offer: &'o Offer, queue: &[Request<'_>], left: &[u64], lead: usize) -> Self {
         let mut free = if queue[lead].shape.fits_in(offer.room) { offer.room } else { offer.best_case() };
-        let mut load = Self { offer, lead, jobs: Vec::new(), value: 0 };
+        let mut load = Self { offer, lead, jobs: Vec::new(), value: 0, has_refused: false };
         for index in std::iter::once(lead).chain((0..queue.len()).filter(|&index| index != lead)) {
             let request = &queue[index];
-            if left[index] > 0 && request.is_for_jobs() && request.may_boot(offer) {
+            let would_fit = left[index] > 0 && request.is_for_jobs() && request.shape.fits_in(free);
+            if would_fit && !request.may_boot(offer) {
+                load.has_refused = true;
+            } else if would_fit {
                 let count = take(&mut free, request.shape, left[index]);
                 load.jobs.extend((count > 0).then_some((index, count)));
                 load.value += weight(request.shape) * u128::from(count);
@@ -89,7 +94,7 @@ impl<'o> Load<'o> {
 pub fn least_waste<'o>(offers: &[&'o Offer], queue: &[Request<'_>], lead: usize) -> Option<Load<'o>> {
     let left: Vec<u64> =
         queue.iter().map(|request| if request.no_boot.is_none() { request.count } else { 0 }).collect();
-    let loads: Vec<_> = offers.iter().map(|offer| Load::new(offer, queue, &left, lead)).collect();
+    let loads = distinct_loads(offers, queue, &left, lead);
     // Of equals, `max_by` returns the last, and the first offer is the one to prefer.
     let fullest = loads.iter().rev().max_by(|a, b| a.compare(b))?;
 
@@ -105,6 +110,21 @@ pub fn least_waste<'o>(offers: &[&'o Offer], queue: &[Request<'_>], lead: usize)
     }
 }
 
+/// Once an offer has taken all that fits its size, later ones of that size could do no better.
+fn distinct_loads<'o>(offers: &[&'o Offer], queue: &[Request<'_>], left: &[u64], lead: usize) -> Vec<Load<'o>> {
+    let (mut loads, mut settled) = (Vec::new(), Vec::<&Offer>::new());
+    for &offer in offers {
+        if !settled.iter().any(|other| {
+            other.charge == offer.charge && other.room == offer.room && other.best_case() == offer.best_case()
+        }) {
+            let load = Load::new(offer, queue, left, lead);
+            settled.extend((!load.has_refused).then_some(offer));
+            loads.push(load);
+        }
+    }
+    loads
+}
+
 /// The cost of `first`, and of the fullest workers after it until no job is left.
 fn cost_to_finish(first: &Load<'_>, offers: &[&Offer], queue: &[Request<'_>], mut left: Vec<u64>) -> u128 {
     let (mut load, mut total) = (first.clone(), 0);
@@ -114,7 +134,7 @@ fn cost_to_finish(first: &Load<'_>, offers: &[&Offer], queue: &[Request<'_>], mu
         let Some(lead) = (0..queue.len()).find(|&index| left[index] > 0 && queue[index].is_for_jobs()) else {
             return total;
         };
-        let loads = offers.iter().map(|offer| Load::new(offer, queue, &left, lead));
+        let loads = distinct_loads(offers, queue, &left, lead).into_iter();
         match loads.filter(|load| !load.jobs.is_empty()).max_by(Load::compare) {
             Some(next) => load = next,
             None => return u128::MAX,

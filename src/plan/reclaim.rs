@@ -3,12 +3,23 @@
 //! The choice is made afresh in each pass, with a preference for the last one. A fence that no
 //! claim needs any more is simply not chosen, and the core then takes it down.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use super::{Activity, Cost, Horizon, Ledger, Offer, RoomWorker, Take, ledger::Shortage};
-use crate::model::{Claimant, Ground, GroupName, Reason, Usage, WorkerName};
+use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use super::{
+    Horizon, Ledger, Offer, RoomWorker, Take,
+    donors::{Donors, Key},
+    giver::{Giver, order},
+    ledger::{Bound, Shortage},
+    shares::sortable,
+};
+use crate::model::{Claimant, Ground, GroupName, SiteName, Usage, WorkerName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Step {
     RemoveIdle,
     Evict,
@@ -18,6 +29,10 @@ pub enum Step {
 }
 
 impl Step {
+    pub fn bit(self) -> u8 {
+        1 << self as u8
+    }
+
     pub fn horizon(self) -> Horizon {
         if self <= Self::Evict { Horizon::Soon } else { Horizon::Later }
     }
@@ -32,40 +47,30 @@ pub struct Need<'o> {
     pub is_for_jobs: bool,
 }
 
-struct Giver<'r> {
-    worker: &'r RoomWorker,
-    /// Its group's.
-    offers: &'r [Offer],
-    /// Its group has no use for it: it is idle, or has only guests.
-    is_unused: bool,
-    /// Nothing but `min_workers` keeps it.
-    is_floor: bool,
-    is_taken: bool,
+/// Needs that other groups' workers are open to alike, as long as each claims no less than the one before.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Kind<'r> {
+    site: Option<&'r SiteName>,
+    shortage: Shortage,
+    step: Step,
+    is_canary: bool,
+    /// The priority of one that is not guaranteed, and its size where shares are compared.
+    borrower: Option<(i32, Usage)>,
 }
 
-impl Giver<'_> {
-    fn is_idle(&self) -> bool {
-        self.is_unused && !self.worker.activity.has_guests()
-    }
-}
-
-/// A group's givers, by their index, in the order that each kind of step takes them.
+/// The donors that may still give to one kind of need. A donor only ever gets worse as it gives, so each is
+/// kept under a key that is no worse than its true one, and is looked at again only when it comes first.
 #[derive(Default)]
-struct Donor {
-    for_evicting: Vec<usize>,
-    for_fencing: Vec<usize>,
-    unused: Usage,
+struct Shortlist {
+    donors: BTreeSet<(Option<Key>, usize)>,
+    /// The largest share that has been claimed of it.
+    share: Option<u64>,
 }
 
 pub struct Givers<'r> {
-    all: Vec<Giver<'r>>,
-    donors: BTreeMap<&'r GroupName, Donor>,
-    entitlements: &'r BTreeMap<GroupName, Usage>,
+    donors: Donors<'r>,
+    shortlists: FxHashMap<Kind<'r>, Shortlist>,
     taken: Vec<(usize, Horizon, Take)>,
-    /// A claim could evict, so what each eviction would cost must be known.
-    pub wants_costs: bool,
-    /// It is not known yet, and until it is no busy worker is chosen.
-    lacks_costs: bool,
 }
 
 impl<'r> Givers<'r> {
@@ -75,159 +80,135 @@ impl<'r> Givers<'r> {
         offers: &'r BTreeMap<GroupName, Vec<Offer>>,
         entitlements: &'r BTreeMap<GroupName, Usage>,
     ) -> Self {
-        let all: Vec<_> = workers
-            .into_iter()
-            .map(|(worker, is_unused, is_floor)| Giver {
-                worker,
-                offers: offers.get(&worker.offer.group).map_or(&[], Vec::as_slice),
-                is_unused,
-                is_floor,
-                is_taken: false,
-            })
-            .collect();
-        let mut donors: BTreeMap<_, Donor> = BTreeMap::new();
-        for (index, giver) in all.iter().enumerate() {
-            let donor = donors.entry(&giver.worker.offer.group).or_default();
-            donor.for_evicting.push(index);
-            donor.for_fencing.push(index);
-            donor.unused += giver.worker.charge.times(giver.is_unused.into());
-        }
-        for donor in donors.values_mut() {
-            donor.for_evicting.sort_by_key(|&index| order(&all[index], Step::Evict));
-            donor.for_fencing.sort_by_key(|&index| order(&all[index], Step::Fence));
-        }
-        Self { all, donors, entitlements, taken: Vec::new(), wants_costs: false, lacks_costs: false }
+        Self { donors: Donors::new(workers, offers, entitlements), shortlists: FxHashMap::default(), taken: Vec::new() }
     }
 
     /// What a group will hold and has a use for.
     pub fn used(&self, ledger: &Ledger, group: &GroupName) -> Usage {
-        ledger.of_group(group, Horizon::Later) - self.donors.get(group).map_or(Usage::NONE, |donor| donor.unused)
+        self.donors.used(ledger, group)
     }
 
-    fn set_taken(&mut self, ledger: &mut Ledger, index: usize, horizon: Horizon, is_taken: bool) {
-        let giver = &mut self.all[index];
-        let RoomWorker { offer, charge, .. } = giver.worker;
-        giver.is_taken = is_taken;
-        if is_taken {
-            ledger.refund(offer, *charge, horizon)
-        } else {
-            ledger.charge(offer, *charge, horizon)
-        }
-        if let Some(donor) = self.donors.get_mut(&offer.group).filter(|_| giver.is_unused) {
-            donor.unused = if is_taken { donor.unused - *charge } else { donor.unused + *charge };
-        }
+    /// A claim could evict, so what each eviction would cost must be known.
+    pub fn wants_costs(&self) -> bool {
+        self.donors.wants_costs
     }
 
     /// Takes as few workers as let one more fit, or none if all that it may take would not.
-    pub fn make_room(&mut self, ledger: &mut Ledger, need: &Need<'_>, step: Step) -> bool {
+    pub fn make_room(&mut self, ledger: &mut Ledger, need: &Need<'r>, step: Step) -> bool {
         let (offer, horizon) = (need.offer, step.horizon());
         let admit = |ledger: &Ledger| ledger.admit(&offer.key, offer.charge, horizon);
-        let mut chosen = Vec::new();
+        let (mut chosen, mut kinds, mut fits) = (Vec::new(), Vec::new(), true);
         while let Err(shortage) = admit(ledger) {
-            let Some((index, ground)) = self.next(ledger, need, step, &shortage) else {
-                chosen.into_iter().for_each(|(index, _)| self.set_taken(ledger, index, horizon, false));
-                return false;
+            let Some((index, ground)) = self.next(ledger, need, step, shortage, &mut kinds) else {
+                fits = false;
+                break;
             };
-            self.set_taken(ledger, index, horizon, true);
+            self.donors.set_taken(ledger, index, horizon, true);
             chosen.push((index, ground));
         }
         let first = self.taken.len();
         for (index, ground) in chosen.into_iter().rev() {
-            self.set_taken(ledger, index, horizon, false);
-            if admit(ledger).is_err() {
-                self.set_taken(ledger, index, horizon, true);
+            self.donors.set_taken(ledger, index, horizon, false);
+            if fits && admit(ledger).is_err() {
+                self.donors.set_taken(ledger, index, horizon, true);
                 let claimant = Some(Claimant { group: offer.key.group.clone(), ground });
-                let evicts = step == Step::Evict && !self.all[index].is_idle();
+                let evicts = step == Step::Evict && !self.donors.givers[index].is_idle();
                 self.taken.insert(first, (index, horizon, Take { claimant, evicts }));
+            } else {
+                let donor = self.donors.of(index);
+                kinds.iter().for_each(|kind| {
+                    self.shortlists.get_mut(kind).into_iter().for_each(|list| _ = list.donors.insert((None, donor)))
+                });
             }
         }
-        for &(index, ..) in &self.taken[first..] {
-            let Some(donor) = self.donors.get_mut(&self.all[index].worker.offer.group) else { continue };
-            [&mut donor.for_evicting, &mut donor.for_fencing]
-                .into_iter()
-                .for_each(|list| list.retain(|&other| other != index));
-        }
-        true
+        self.taken[first..].iter().for_each(|&(index, ..)| self.donors.settle(index));
+        fits
     }
 
     /// The best worker to take next: from the lowest priority, above its entitlement, losing least.
-    fn next(&mut self, ledger: &Ledger, need: &Need<'_>, step: Step, shortage: &Shortage) -> Option<(usize, Ground)> {
-        let claimed = self.used(ledger, &need.offer.key.group) + need.offer.charge;
-        let (mut best, mut wants_costs, mut lacks_costs) = (None, false, self.lacks_costs);
-        let can_help = |group: &GroupName| {
-            shortage.reason != Reason::NotRestartable || ledger.shares.not_restartable.contains(group)
-        };
-        for (&group, donor) in self.donors.iter().filter(|(group, _)| can_help(group)) {
-            let used = self.used(ledger, group);
-            let list = if step <= Step::Evict { &donor.for_evicting } else { &donor.for_fencing };
-            let mut refused = None;
-            for (index, giver) in list.iter().map(|&index| (index, &self.all[index])) {
-                let RoomWorker { offer, charge, activity, .. } = giver.worker;
-                if step == Step::RemoveIdle && !giver.is_idle() {
+    fn next(
+        &mut self,
+        ledger: &Ledger,
+        need: &Need<'r>,
+        step: Step,
+        shortage: Shortage,
+        kinds: &mut Vec<Kind<'r>>,
+    ) -> Option<(usize, Ground)> {
+        if step == Step::RemoveIdle && !self.donors.has_idle {
+            return None;
+        }
+        let (claimant, shares) = (&need.offer.key.group, &ledger.shares);
+        let claimed = self.used(ledger, claimant) + need.offer.charge;
+        let (own, count) = (self.donors.index(claimant), self.donors.count());
+        let site = shortage.bound.is_sites().then_some(&need.offer.key.site);
+        let mut appraise = |donor| self.donors.best(donor, site, shortage, ledger, (need, claimed, step));
+        let mut best = own.and_then(&mut appraise);
+
+        if !shortage.bound.is_groups() {
+            let compares_shares = !need.is_guaranteed && step >= Step::Fence;
+            let borrower = (!need.is_guaranteed)
+                .then(|| (shares.of(claimant).priority, need.offer.charge.times(compares_shares.into())));
+            let shortage = Shortage { bound: if site.is_some() { Bound::Site } else { shortage.bound }, ..shortage };
+            let kind = Kind { site, shortage, step, is_canary: need.is_canary, borrower };
+            let (list, share) = (
+                self.shortlists.entry(kind.clone()).or_default(),
+                if compares_shares { sortable(shares.share(claimant, claimed)) } else { 0 },
+            );
+            if list.share.replace(share).is_none_or(|before| share < before) {
+                list.donors = (0..count).map(|donor| (None, donor)).collect();
+            }
+            while let Some(&(key, donor)) = list.donors.iter().find(|&&(_, donor)| Some(donor) != own) {
+                let found = appraise(donor);
+                if found.is_some() && found.map(|(key, _)| key) == key {
+                    best = best.into_iter().chain(found).min();
                     break;
                 }
-                let kind = Some((*charge, *activity, giver.is_unused, giver.is_floor));
-                let helps = shortage.scope.covers(offer) && charge.get(shortage.dimension) > 0;
-                if giver.is_taken || !helps || kind == refused || (giver.worker.is_only_reported && !giver.is_idle()) {
-                    continue;
-                }
-                let Some(ground) = right_to(giver, used, need, claimed, step, ledger) else {
-                    refused = kind;
-                    continue;
-                };
-                if step == Step::Evict && !giver.is_idle() {
-                    wants_costs = true;
-                    lacks_costs |= giver.worker.cost == Cost::Unknown;
-                    match giver.worker.cost {
-                        // These come last.
-                        Cost::Spared => break,
-                        cost if !cost.allows(ground) => continue,
-                        _ => {}
-                    }
-                }
-                let entitled = self.entitlements.get(group).map_or(0, |usage| usage.get(shortage.dimension));
-                let is_entitled = (used - *charge).get(shortage.dimension) < entitled;
-                let (class, is_new, lost, size) = order(giver, step);
-                let priority = ledger.shares.of(group).priority;
-                let key = (class, priority, is_new, is_entitled, lost, size, index, ground);
-                best = best.into_iter().chain([key]).min();
-                break;
+                list.donors.remove(&(key, donor));
+                list.donors.extend(found.map(|(key, _)| (Some(key), donor)));
             }
+            kinds.extend(Some(kind).filter(|_| best.is_some()));
         }
-        (self.wants_costs, self.lacks_costs) = (self.wants_costs || wants_costs, lacks_costs);
-        let (.., index, ground) = best?;
-        (!lacks_costs || self.all[index].is_idle()).then_some((index, ground))
+        let ((.., index), ground) = best?;
+        (!self.donors.lacks_costs || self.donors.givers[index].is_idle()).then_some((index, ground))
+    }
+
+    fn fence(&mut self, ledger: &mut Ledger, index: usize) {
+        self.donors.set_taken(ledger, index, Horizon::Later, true);
+        self.donors.settle(index);
+        self.taken.push((index, Horizon::Later, Take { claimant: None, evicts: false }));
     }
 
     /// Fences workers until each budget and stated limit holds again, from the groups with the least claim.
     pub fn keep_limits(&mut self, ledger: &mut Ledger) {
-        let over_budget = ledger.over_budget.keys().filter_map(|group| self.donors.get(group));
-        for index in over_budget.flat_map(|donor| donor.for_fencing.clone()).collect::<Vec<_>>() {
-            let RoomWorker { offer, charge, .. } = self.all[index].worker;
-            if !ledger.shares.guarantees(&offer.group, ledger.of_group(&offer.group, Horizon::Later) - *charge, *charge)
-            {
-                self.set_taken(ledger, index, Horizon::Later, true);
-                self.taken.push((index, Horizon::Later, Take { claimant: None, evicts: false }));
+        for donor in Vec::from_iter(ledger.over_budget.keys().filter_map(|group| self.donors.index(group))) {
+            for index in self.donors.in_order(donor, None, Step::Fence).0.clone() {
+                let RoomWorker { offer, charge, .. } = self.donors.givers[index].worker;
+                if !ledger.shares.guarantees(
+                    &offer.group,
+                    ledger.of_group(&offer.group, Horizon::Later) - *charge,
+                    *charge,
+                ) {
+                    self.fence(ledger, index);
+                }
             }
         }
-        for scope in ledger.stated_limits() {
+        for scope in ledger.passed_limits() {
             while let Some((dimension, ..)) = ledger.charged(&scope, Horizon::Later).excess_over(ledger.limit(&scope)) {
-                let helps = |index: &&usize| {
-                    let Giver { worker, is_taken, .. } = &self.all[**index];
+                let helps = |Giver { worker, is_taken, .. }: &Giver<'_>| {
                     !is_taken && scope.covers(&worker.offer) && worker.charge.get(dimension) > 0
                 };
-                let firsts = self
-                    .donors
-                    .iter()
-                    .filter_map(|(group, donor)| Some((group, *donor.for_fencing.iter().find(helps)?)));
-                let least_claim = firsts.min_by_key(|&(group, index)| {
-                    let (used, giver) = (self.used(ledger, group), &self.all[index]);
+                let firsts = Vec::from_iter((0..self.donors.count()).filter_map(|donor| {
+                    let (list, givers) = self.donors.in_order(donor, None, Step::Fence);
+                    list.iter().copied().find(|&index| helps(&givers[index]))
+                }));
+                let least_claim = firsts.into_iter().min_by_key(|&index| {
+                    let giver = &self.donors.givers[index];
+                    let (group, used) = (&giver.worker.offer.group, self.used(ledger, &giver.worker.offer.group));
                     let is_own = !ledger.shares.is_borrowed(group, used, giver.worker.charge);
-                    (order(giver, Step::Fence).0, Reverse(ledger.shares.rank(group, used, is_own)))
+                    (order(giver, Step::Fence).0, Reverse(ledger.shares.rank(group, used, is_own)), group)
                 });
-                let Some((_, index)) = least_claim else { break };
-                self.set_taken(ledger, index, Horizon::Later, true);
-                self.taken.push((index, Horizon::Later, Take { claimant: None, evicts: false }));
+                let Some(index) = least_claim else { break };
+                self.fence(ledger, index);
             }
         }
     }
@@ -236,7 +217,7 @@ impl<'r> Givers<'r> {
     pub fn into_takes(mut self, ledger: &mut Ledger) -> BTreeMap<WorkerName, Take> {
         let mut takes = BTreeMap::new();
         for (index, horizon, mut take) in std::mem::take(&mut self.taken).into_iter().rev() {
-            let RoomWorker { name, offer, charge, .. } = self.all[index].worker;
+            let RoomWorker { name, offer, charge, .. } = self.donors.givers[index].worker;
             if horizon == Horizon::Soon && ledger.admit_at(offer, *charge, Horizon::Soon).is_ok() {
                 ledger.charge(offer, *charge, Horizon::Soon);
                 ledger.refund(offer, *charge, Horizon::Later);
@@ -251,68 +232,5 @@ impl<'r> Givers<'r> {
             }
         }
         takes
-    }
-}
-
-/// Which go first: by what it takes to be rid of them, the last pass's choice, the work lost, and size.
-fn order(giver: &Giver<'_>, step: Step) -> (u8, bool, u64, Reverse<Usage>) {
-    let worker = giver.worker;
-    let class = match worker.activity {
-        _ if giver.is_idle() => 0,
-        _ if step <= Step::Evict => 1,
-        Activity::Retiring | Activity::Revocable { .. } => 1,
-        Activity::Taken { .. } => 2,
-        Activity::Arriving | Activity::Spare { .. } => 3,
-        Activity::Busy { .. } => 4,
-    };
-    let (is_new, lost) = match worker.cost {
-        Cost::Work { lost, was_chosen, .. } if step <= Step::Evict => (!was_chosen, lost),
-        Cost::Unknown if step <= Step::Evict => (false, 0),
-        _ => (true, u64::MAX),
-    };
-    (class, is_new, lost, Reverse(worker.charge))
-}
-
-/// The ground on which a group that would then use `claimed` may take this step against a worker.
-fn right_to(
-    giver: &Giver<'_>,
-    used: Usage,
-    need: &Need<'_>,
-    claimed: Usage,
-    step: Step,
-    ledger: &Ledger,
-) -> Option<Ground> {
-    let (RoomWorker { offer, charge, activity, .. }, shares) = (giver.worker, &ledger.shares);
-    let (claimant, donor) = (&need.offer.key.group, &offer.group);
-    let is_own = claimant == donor;
-    let is_borrowed = giver.is_unused || shares.is_borrowed(donor, used, *charge);
-    // One that is only partly within its guarantee is never evicted. Nor is it fenced for a lesser claim
-    // if its group could claim a smaller one straight back.
-    let would_claim = |charge| shares.guarantees(donor, used - giver.worker.charge, charge);
-    let comes_back =
-        would_claim(*charge) || (!need.is_guaranteed && giver.offers.iter().any(|offer| would_claim(offer.charge)));
-    let is_protected = !is_borrowed && (step <= Step::Evict || comes_back);
-    let ground = match () {
-        () if need.is_canary || is_protected || (is_own && !giver.is_unused) => None,
-        () if need.is_guaranteed => Some(Ground::Guarantee),
-        () if giver.is_unused => {
-            let theirs = if activity.has_guests() { giver.worker.guests_priority } else { shares.of(donor).priority };
-            (shares.of(claimant).priority > theirs).then_some(Ground::Priority)
-        }
-        () => shares.ground(claimant, claimed, donor, used, *charge),
-    };
-    // A group's new worker takes over its floor.
-    let is_free = giver.is_idle() || (giver.is_floor && is_own && need.is_for_jobs && step > Step::Evict);
-    let is_going = giver.is_unused || *activity == Activity::Retiring;
-    let has_had_turn =
-        matches!(activity, Activity::Busy { had_its_turn: true } | Activity::Taken { .. }) || giver.is_floor;
-    let yields =
-        is_own || (is_borrowed && !need.is_canary && shares.of(claimant).priority >= shares.of(donor).priority);
-    match step {
-        _ if is_free => ground.or(Some(Ground::FairShare)),
-        Step::RemoveIdle => None,
-        Step::Evict => ground.filter(|ground| Ground::EVICTING.contains(ground)),
-        Step::Fence => ground.or(is_going.then_some(Ground::FairShare)),
-        Step::TakeTurn => ground.or((is_going || (has_had_turn && yields)).then_some(Ground::Turn)),
     }
 }

@@ -1,6 +1,6 @@
 //! Guarantees, priorities and weights against the capacity that there is: whose claim is better.
 
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 use crate::{
     model::{Dimension, Ground, GroupName, Usage},
@@ -15,7 +15,7 @@ pub struct Shares {
     /// Of all sites together.
     pub capacity: Usage,
     /// With guarantees shrunk in proportion where the capacity does not cover them.
-    groups: BTreeMap<GroupName, Share>,
+    groups: FxHashMap<GroupName, Share>,
     /// The groups that keep part of their guarantee back.
     pub keepers: Vec<GroupName>,
     pub not_restartable: Vec<GroupName>,
@@ -116,7 +116,7 @@ impl Shares {
     }
 
     /// The largest part of any resource that the group borrows, for each unit of its weight.
-    fn share(&self, group: &GroupName, used: Usage) -> f64 {
+    pub fn share(&self, group: &GroupName, used: Usage) -> f64 {
         let borrowed = self.borrowed(group, used);
         let parts = self.capacity.amounts().into_iter().filter(|&(_, there)| there > 0);
         parts.map(|(dimension, there)| borrowed.get(dimension) as f64 / there as f64).fold(0.0, f64::max)
@@ -125,14 +125,16 @@ impl Shares {
 
     pub fn rank(&self, group: &GroupName, used: Usage, is_guaranteed: bool) -> Rank {
         let share = self.of(group);
-        let parts = share
-            .guarantee
-            .amounts()
-            .into_iter()
-            .filter(|&(_, own)| own > 0)
-            .map(|(dimension, own)| used.get(dimension) as f64 / own as f64);
+        let parts = || {
+            share
+                .guarantee
+                .amounts()
+                .into_iter()
+                .filter(|&(_, own)| own > 0)
+                .map(|(dimension, own)| used.get(dimension) as f64 / own as f64)
+        };
         match is_guaranteed {
-            true => Rank::Guaranteed(sortable(parts.fold(0.0, f64::max))),
+            true => Rank::Guaranteed(sortable(parts().fold(0.0, f64::max))),
             false => {
                 Rank::Borrowing { lower_priority: -i64::from(share.priority), share: sortable(self.share(group, used)) }
             }

@@ -28,7 +28,13 @@ impl Database {
         let database = match (scheme.to_lowercase().as_str(), rest.strip_prefix("//").unwrap_or(rest)) {
             ("sqlite", "" | ":memory:") => None,
             ("sqlite", path) => (!path.contains('?')).then(|| Self::Sqlite(directory.join(path))),
-            ("postgres" | "postgresql", _) if rest.starts_with("//") => url.parse().ok().map(Self::Postgres),
+            ("postgres" | "postgresql", _) if rest.starts_with("//") => {
+                // With a bare slash in it, a password would be taken for the path, which is shown.
+                url.parse()
+                    .ok()
+                    .filter(|url: &Url| !url.path().contains('@') && url.fragment().is_none())
+                    .map(Self::Postgres)
+            }
             _ => None,
         };
         let expected = "expected \"sqlite:FILE\", or \"postgres://USER@HOST/NAME\" with any odd character in %-form";

@@ -146,7 +146,7 @@ async fn health(State(server): App) -> impl IntoResponse {
 
 /// For a load balancer, which should send all to the one broker that takes changes.
 async fn leader(State(server): App) -> impl IntoResponse {
-    let is_leader = server.leadership().is_leader;
+    let is_leader = server.surely_leads();
     (if is_leader { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(json!({ "is_leader": is_leader })))
 }
 

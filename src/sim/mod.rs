@@ -42,6 +42,8 @@ pub struct Pace {
     pub latency: Duration,
     /// The broker looks less and less often while nothing changes.
     pub may_rest: bool,
+    /// But not while a worker is idle, fenced or on its way, which would then go late.
+    pub minds_deadlines: bool,
 }
 
 /// One broker, from when it takes the lease. It is known by its epoch.
@@ -216,11 +218,12 @@ impl Simulation {
                 self.check_reasons(epoch);
                 self.send(epoch, true);
                 let has_news = self.processes.get(&epoch).is_some_and(|process| process.broker.has_news());
-                let rest = if self.pace.may_rest && !has_news {
-                    ((now - self.quiet.1) / 4).min(LONGEST_REST)
-                } else {
-                    Duration::ZERO
-                };
+                let rest =
+                    if self.pace.may_rest && !has_news && (!self.pace.minds_deadlines || self.world.is_all_busy()) {
+                        ((now - self.quiet.1) / 4).min(LONGEST_REST)
+                    } else {
+                        Duration::ZERO
+                    };
                 self.tick_by(epoch, now + rest.max(self.pace.step));
             }
             Input::Tick => {}
@@ -234,7 +237,7 @@ impl Simulation {
             }
             Input::Stored(Some(false)) => _ = self.processes.remove(&epoch),
             Input::Stored(answer) => {
-                let released = process.outbox.answer(answer.is_some());
+                let released = process.outbox.answer(answer.is_some(), Timestamp(now.0 + process.skew));
                 self.release(epoch, released);
             }
         }

@@ -15,7 +15,7 @@ use crate::model::*;
 /// How many points a plot has over the time of the submits.
 const POINTS: u32 = 240;
 /// With no step given, the broker looks at most this many times, so that a long trace takes seconds.
-const MOST_LOOKS: u32 = 300_000;
+const MOST_LOOKS: f64 = 300_000.0;
 const LONGEST_AUTO_STEP: Duration = minutes(1);
 /// Jobs that have not started when nothing has run for this long never will, short of a new budget.
 const GIVE_UP: Duration = minutes(24 * 60);
@@ -90,7 +90,7 @@ impl Figures {
 }
 
 /// `groups` has the group of each of the workload's origins, or none to leave its jobs out.
-/// `progress` hears how many jobs have been submitted. It fails with any promise that is broken.
+/// `progress` hears how many jobs have completed. It fails with any promise that is broken.
 pub fn replay(
     setup: Setup,
     workload: &Workload,
@@ -101,15 +101,16 @@ pub fn replay(
     let mut submits = workload.jobs.iter().map(|job| job.submitted);
     let start = submits.next().unwrap_or_default();
     let span = submits.next_back().unwrap_or(start) - start;
-    let step = step.unwrap_or(seconds((span / MOST_LOOKS).as_secs().max(1)).min(LONGEST_AUTO_STEP));
-    let longest = workload.jobs.iter().map(|job| job.takes).max().unwrap_or_default();
     let capacities =
         setup.sites.iter().map(|(name, site)| site.quota.combine(setup.policy.sites[name].limit, u64::min));
     let cloud_cpus = Bounds::from(capacities.sum::<Usage>()).cpus;
 
-    let mut simulation = Simulation::new(setup, Pace { step, latency: Duration::ZERO, may_rest: true }, 0, start);
-    let bucket = seconds((span.max(longest) / POINTS).as_secs().max(10));
-    simulation.world.tally.bucket = bucket;
+    let work: f64 = workload.jobs.iter().map(|job| job.shape.cpus as f64 * job.takes.as_secs_f64()).sum();
+    let lasts = span.as_secs_f64().max(work / cloud_cpus.unwrap_or(u64::MAX).max(1) as f64);
+    let step = step.unwrap_or(seconds((lasts / MOST_LOOKS).max(1.0) as u64).min(LONGEST_AUTO_STEP));
+    let mut simulation =
+        Simulation::new(setup, Pace { step, latency: Duration::ZERO, may_rest: true, minds_deadlines: true }, 0, start);
+    simulation.world.tally.bucket = seconds((span / POINTS).as_secs().max(10));
     let mut counts: BTreeMap<&GroupName, u64> = BTreeMap::new();
     for (index, job) in workload.jobs.iter().enumerate() {
         let Some(group) = &groups[job.origin] else { continue };
@@ -117,13 +118,15 @@ pub fn replay(
         simulation.world.submit(&JobSpec { group: group.clone(), shape: job.shape, schedd: 0, quirk: None }, job.takes);
         *counts.entry(group).or_default() += 1;
         if index % 256 == 0 {
-            progress(index as u64);
+            progress(simulation.world.tally.completed);
         }
     }
-    let end = finish(&mut simulation);
+    let end = finish(&mut simulation, progress);
 
     let left = simulation.leader().map(|broker| broker.waiting().to_vec()).unwrap_or_default();
     let world = &mut simulation.world;
+    // Those that are left are kept for min_workers, and count only as long as there was work.
+    world.now = end;
     world.vms.keys().copied().collect::<Vec<_>>().into_iter().for_each(|vm| world.remove_server(vm));
     world.broken.first().map_or(Ok(()), |broken| Err(broken.clone()))?;
     let all = Figures::new(&Vec::from_iter(world.tally.groups.values()), counts.values().sum());
@@ -141,12 +144,12 @@ pub fn replay(
         start,
         end,
         step_seconds: step.as_secs(),
-        seconds_per_point: bucket.as_secs(),
+        seconds_per_point: world.tally.bucket.as_secs(),
     })
 }
 
 /// Runs on until each job that can run has, and the workers have gone or will stay. Returns when the last job ended.
-fn finish(simulation: &mut Simulation) -> Timestamp {
+fn finish(simulation: &mut Simulation, progress: impl Fn(u64)) -> Timestamp {
     let mut busy = simulation.world.now;
     loop {
         let (world, now) = (&simulation.world, simulation.world.now);
@@ -157,6 +160,7 @@ fn finish(simulation: &mut Simulation) -> Timestamp {
         if !world.jobs.placed.is_empty() || !world.jobs.held.is_empty() || world.tally.last_end > busy {
             busy = now;
         }
+        progress(world.tally.completed);
         let floor: u64 = world.setup.policy.resource_groups().map(|(_, group)| group.min_workers).sum();
         let is_done = world.jobs.waiting.is_empty() && world.vms.len() as u64 <= floor && now > busy;
         if is_done || now - busy > if awaits_budget { 367 * GIVE_UP } else { GIVE_UP } {

@@ -184,6 +184,7 @@ pub fn run(seed: u64, keeps_log: bool, mut tell: impl FnMut(std::fmt::Arguments<
         step: pick(&mut random, &[seconds(2), seconds(5), seconds(10)]),
         latency: Duration::from_millis(200),
         may_rest: false,
+        minds_deadlines: false,
     };
     tell(format_args!("{text}{:?} {pace:?}", (setup.boot_time, setup.cycle, &setup.sites)));
     let mut simulation = Simulation::new(setup, pace, random.u64(..), START);

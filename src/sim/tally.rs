@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use super::world::{Job, JobSpec};
 use crate::{model::*, policy::Policy};
 
+const MOST_BUCKETS: u32 = 500;
+
 #[derive(Clone, Debug)]
 pub struct Tally {
     pub groups: BTreeMap<GroupName, GroupTally>,
     pub kills: u64,
+    pub completed: u64,
     /// When each eviction was made, and how long its job had run.
     pub evictions: Vec<(Timestamp, Duration)>,
     pub last_end: Timestamp,
@@ -39,7 +42,7 @@ pub struct GroupTally {
 impl Tally {
     pub fn new(policy: &Policy, start: Timestamp) -> Self {
         let groups = policy.groups.keys().map(|name| (name.clone(), GroupTally::default())).collect();
-        Self { groups, kills: 0, evictions: Vec::new(), last_end: start, start, bucket: minutes(24 * 60) }
+        Self { groups, kills: 0, completed: 0, evictions: Vec::new(), last_end: start, start, bucket: minutes(24 * 60) }
     }
 
     pub fn running(&self, group: &GroupName) -> u64 {
@@ -51,7 +54,17 @@ impl Tally {
     }
 
     /// A function that adds so much, for that time, to a series.
-    fn over(&self, from: Timestamp, to: Timestamp) -> impl Fn(&mut Vec<f64>, u64) + use<> {
+    fn over(&mut self, from: Timestamp, to: Timestamp) -> impl Fn(&mut Vec<f64>, u64) + use<> {
+        while to - self.start > MOST_BUCKETS * self.bucket {
+            self.bucket *= 2;
+            for series in self
+                .groups
+                .values_mut()
+                .flat_map(|group| [&mut group.cpus_running, &mut group.cpus_held, &mut group.jobs_waiting])
+            {
+                *series = series.chunks(2).map(|pair| pair.iter().sum::<f64>() / 2.0).collect();
+            }
+        }
         let [from, to] = [from, to].map(|time| (time - self.start).div_duration_f64(self.bucket));
         move |series, amount| {
             series.resize(series.len().max(to as usize + 1), 0.0);
@@ -81,7 +94,7 @@ impl Tally {
     pub fn end(&mut self, spec: &JobSpec, host: Option<&GroupName>, job: &Job, has_completed: bool, now: Timestamp) {
         let (work, ran, waited) =
             (work(spec.shape, now - job.started), self.over(job.started, now), self.over(job.submitted, job.started));
-        self.last_end = now;
+        (self.last_end, self.completed) = (now, self.completed + u64::from(has_completed));
         host.and_then(|host| self.of(host)).into_iter().for_each(|host| host.used += work);
         let Some(group) = self.of(&spec.group) else { return };
         group.running -= spec.shape.cpus;

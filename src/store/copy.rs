@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
-use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row, any::AnyRow, query, query_scalar};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row, any::AnyRow, query, query_as};
 
 use super::{Lock, Session, schema, url};
 use crate::policy::Database;
@@ -33,10 +33,12 @@ pub async fn copy(from: &Database, to: &Database) -> Result<u64> {
     };
     let mut source = source.begin_with(begin).await?;
 
+    let (broker, epoch): (String, i64) = query_as("SELECT broker, epoch FROM lease").fetch_one(&mut *source).await?;
+    ensure!(epoch > 0, "{from} has never been used, or is a backup that was cut short");
+
     let _lock = Lock::take(to)?;
     let mut connection = Session::open(to).await?.connection.context("it is connected")?;
     let mut target = connection.begin().await?;
-    let broker: String = query_scalar("SELECT broker FROM lease").fetch_one(&mut *source).await?;
     let unused =
         query("UPDATE lease SET broker = $1, epoch = 1 WHERE epoch = 0").bind(broker).execute(&mut *target).await?;
     ensure!(unused.rows_affected() == 1, "{to} has been used; give an empty database, or move the file aside");

@@ -7,21 +7,30 @@ use sqlx::{Any, AnyConnection, any::AnyArguments, query, query::Query};
 use super::{Session, text};
 use crate::model::*;
 
-const PRUNING: [&str; 5] = [
-    "DELETE FROM failures WHERE failed_at < $1",
-    "DELETE FROM evictions WHERE evicted_at < $1 AND is_open = 0",
-    "DELETE FROM gone_workers WHERE gone_at < $1",
-    "DELETE FROM requests WHERE ended_at < $1",
+/// Each table with its time, and what else a row needs in order to go.
+const PRUNING: [(&str, &str, &str); 5] = [
+    ("failures", "failed_at", "TRUE"),
+    ("evictions", "evicted_at", "is_open = 0"),
+    ("gone_workers", "gone_at", "TRUE"),
+    ("requests", "ended_at", "TRUE"),
     // The last one stays, so that numbers never start again.
-    "DELETE FROM events WHERE happened_at < $1 AND number < (SELECT MAX(number) FROM events)",
+    ("events", "happened_at", "number < (SELECT MAX(number) FROM events)"),
 ];
+/// So that the transaction stays short when the retention has just been cut.
+const PRUNED_AT_ONCE: u64 = 10_000;
 
 pub async fn all(connection: &mut AnyConnection, writes: &[Write]) -> Result<()> {
     for write in writes {
         statement(write)?.execute(&mut *connection).await?;
         if let Write::Prune(before, _) = write {
-            for statement in PRUNING {
-                query(statement).bind(before.0).execute(&mut *connection).await?;
+            for (table, time, condition) in PRUNING {
+                let oldest = format!(
+                    "SELECT {time} FROM {table} WHERE {time} < $1 AND {condition} ORDER BY {time} LIMIT {PRUNED_AT_ONCE}"
+                );
+                let delete = format!(
+                    "DELETE FROM {table} WHERE {time} <= (SELECT MAX({time}) FROM ({oldest}) AS oldest) AND {condition}"
+                );
+                query(sqlx::AssertSqlSafe(delete)).bind(before.0).execute(&mut *connection).await?;
             }
         }
     }

@@ -66,14 +66,14 @@ pub async fn groups(policy: &Policy, workload: &Workload, mappings: &[Mapping]) 
     }
     let has_users = workload.origins.keys().any(|origin| matches!(origin, Origin::Submitted(_)));
     let roster = Roster::new(policy, &if has_users { directory::read(policy).await? } else { Default::default() });
-    let only = policy.groups.keys().next().filter(|_| policy.groups.len() == 1);
+    let only = policy.groups.keys().next().filter(|_| policy.groups.len() == 1 && !has_users);
 
     let (mut groups, mut unknown) = (vec![None; workload.origins.len()], BTreeSet::new());
     for (origin, &index) in &workload.origins {
         let (who, own) = match origin {
             Origin::Numbered(number) => {
                 let by_name = ["", "g", "group"].iter().find_map(|prefix| named(&format!("{prefix}{number}")));
-                (number.to_string(), by_name.or(only.cloned()))
+                (number.to_string(), by_name)
             }
             // The hook may not have been there yet, and the members may not be known on this host.
             Origin::Submitted(job) => {
@@ -82,7 +82,8 @@ pub async fn groups(policy: &Policy, workload: &Workload, mappings: &[Mapping]) 
                 (job.owner.clone(), roster.group_for(job).cloned().or_else(stamped).or_else(unasked))
             }
         };
-        match mapped.get(&*who).cloned().or(own.map(Some)).or(mapped.get("other").cloned()) {
+        match mapped.get(&*who).cloned().or(own.map(Some)).or(mapped.get("other").cloned()).or(only.cloned().map(Some))
+        {
             Some(group) => groups[index] = group,
             None => _ = unknown.insert(who),
         }

@@ -76,6 +76,25 @@ fn a_collector_that_forgets_everything_costs_no_idle_worker_either() {
 }
 
 #[test]
+fn a_worker_that_was_once_found_without_a_job_gets_the_whole_doubt_again() {
+    let mut scene = Scene::new("join_timeout = '4m'|min_workers = 1");
+    scene.pace.may_rest = false;
+    scene.run(minutes(5));
+    let fall_silent = |scene: &mut Scene| {
+        scene.vm(1).ailment = Some(Ailment::Mute);
+        scene.befall(Mishap::CollectorRestart(seconds(0)));
+        scene.run(minutes(5));
+        scene.vm(1).ailment = None;
+    };
+    fall_silent(&mut scene);
+    scene.submit("juno", 1);
+    scene.run(minutes(1));
+    scene.trouble(schedd(), Trouble::Blank);
+    fall_silent(&mut scene);
+    assert_eq!((scene.count(DELETE), scene.host(0)), (0, 1));
+}
+
+#[test]
 fn a_silent_worker_goes_only_when_every_schedd_keeps_saying_that_it_has_no_job() {
     let mut scene = Scene::busy(5, "");
     for vm in [scene.host(0), scene.host(1)] {

@@ -45,6 +45,19 @@ fn with_the_database_down_nothing_is_booted_or_deleted_and_held_jobs_are_still_r
 }
 
 #[test]
+fn a_leader_that_freezes_before_it_hears_that_a_create_is_stored_never_sends_it() {
+    let mut scene = Scene::new("limit = { workers = 1 }");
+    scene.trouble(Service::Store, Trouble::Slow(seconds(1)));
+    scene.submit("juno", 1);
+    while scene.store.workers.is_empty() {
+        scene.run(seconds(1) / 1000);
+    }
+    scene.befall(Mishap::Freeze { lasts: minutes(60), has_standby: true, stops_clock: false });
+    scene.run(minutes(70));
+    assert_eq!((scene.count(CREATE), scene.idle("juno")), (1, 0));
+}
+
+#[test]
 fn a_deposed_leaders_late_fence_is_lifted() {
     let mut scene = Scene::full("preemption = 'fence'", "priority = 1");
     scene.world.faults.held_up = Some(FENCE);

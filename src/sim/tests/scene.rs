@@ -69,7 +69,7 @@ impl Scene {
         change(&mut setup);
         let mut scene = Self(Simulation::new(
             setup,
-            Pace { step: seconds(1), latency: Duration::ZERO, may_rest: true },
+            Pace { step: seconds(1), latency: Duration::ZERO, may_rest: true, minds_deadlines: false },
             1,
             scenario::START,
         ));

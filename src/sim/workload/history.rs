@@ -74,6 +74,8 @@ fn job(ad: &BTreeMap<String, Value>, workload: &mut Workload) -> Result<()> {
     let needed = |name| format!("a job has no {name}; give `condor_history -json` no `-attributes`, or more of them");
     let ran = number("CompletionDate").filter(|&end| end > 0.0).or(number("EnteredCurrentStatus"));
     let last_run = ran.zip(number("JobCurrentStartDate")).map(|(end, start)| end - start);
+    // A job may have been removed long after it last ran.
+    let last_run = last_run.map(|run| run.min(number("RemoteWallClockTime").unwrap_or(run)));
     let takes = last_run.or(number("RemoteWallClockTime")).with_context(|| needed("RemoteWallClockTime"))?;
     // Vanilla, Java and VM jobs run on workers. The clock has whole seconds, and a job that ran took some time.
     let is_on_worker = number("JobUniverse").is_none_or(|universe| [5.0, 10.0, 13.0].contains(&universe));

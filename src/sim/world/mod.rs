@@ -124,6 +124,14 @@ impl World {
         }
     }
 
+    /// Whether each worker is open, and runs a job of its own group.
+    pub fn is_all_busy(&self) -> bool {
+        self.vms.values().all(|vm| {
+            let is_own = |&(job, _): &(usize, _)| *self.jobs.class_of(job).home() == vm.made.offer.group;
+            vm.startd.as_ref().is_some_and(|startd| startd.drain.is_none() && startd.slots.values().any(is_own))
+        })
+    }
+
     pub fn next_change(&self) -> Option<Timestamp> {
         self.agenda.next_time()
     }

@@ -57,11 +57,15 @@ CREATE TABLE gone_workers (
     record TEXT NOT NULL
 );
 
+CREATE INDEX gone_workers_by_time ON gone_workers (gone_at);
+
 CREATE TABLE requests (
     id TEXT PRIMARY KEY,
     ended_at BIGINT,
     record TEXT NOT NULL
 );
+
+CREATE INDEX requests_by_end ON requests (ended_at);
 
 -- Core-hours, and cost, for each day since 1970.
 CREATE TABLE usage (
