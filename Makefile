@@ -1,7 +1,7 @@
 CLOUD ?= local
 # Debian's sid has HTCondor 25, and trixie has 23.9.
 TESTS = cargo test --locked --test e2e -- --test-threads 4
-SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
+SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
 TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
 .PHONY: bench build demo lint soak test test-all
@@ -10,11 +10,17 @@ build:
 	cargo build --locked --release
 
 bench: build
+	cargo build --locked --release --examples
 	benches/hook.sh $(TARGET_DIR)/release/updraft sid
 	benches/hook.sh $(TARGET_DIR)/release/updraft trixie
 	LONGEST=6 benches/churn.sh $(TARGET_DIR)/release/updraft sid
 	benches/churn.sh $(TARGET_DIR)/release/updraft sid
-	benches/api.sh $(TARGET_DIR)/release/updraft sid
+	$(TARGET_DIR)/release/examples/planner 1
+	$(TARGET_DIR)/release/examples/planner 10
+	benches/fleet.sh $(TARGET_DIR)/release/updraft $(TARGET_DIR)/release/examples/fleet sid
+	benches/queue.sh $(TARGET_DIR)/release/updraft sid
+	$(if $(TRACE),benches/sharing.sh $(TARGET_DIR)/release/updraft $(TRACE))
+	benches/race/run.sh $(TARGET_DIR)/release/updraft sid
 
 demo:
 	cargo build --locked

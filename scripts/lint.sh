@@ -9,5 +9,6 @@ install_tools
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
 "$tools/bin/shellcheck" -x "$@"
-# The only Python is the lab's, which is test code and so needs no mypy.
 "$tools/bin/ruff" check --no-cache .
+# The lab's Python is test code. The race's libraries are installed only where it runs.
+"$tools/bin/mypy" --strict --ignore-missing-imports --disable-error-code import-untyped --cache-dir /dev/null benches/race

@@ -103,7 +103,10 @@ pub fn render(status: &Status) -> String {
         let group = waiting.group.as_deref().unwrap_or("-").to_owned();
         [group, waiting.amount(), waiting.subject.to_string(), waiting.why.clone()]
     });
-    let workers = status.workers.iter().map(|worker| worker_row(worker, status.now));
+    let unlisted = status.sites.iter().map(|site| site.usage.workers).sum::<u64>().saturating_sub(MOST_ROWS as u64);
+    let more =
+        if unlisted > 0 { format!("\n... and {unlisted} more; `updraft worker list` has all") } else { String::new() };
+    let workers = status.workers.iter().take(MOST_ROWS).map(|worker| worker_row(worker, status.now));
     let recent = status.failures.iter().rev().filter(|failure| status.now - failure.at < minutes(24 * 60));
     let failures =
         recent.map(|failure| [failure.worker.to_string(), roughly(status.now - failure.at), failure.to_string()]);
@@ -129,7 +132,7 @@ pub fn render(status: &Status) -> String {
         table(["SITE", "WORKERS", "CPUS", "MEMORY", "GPUS"], sites, usize::MAX),
         table(["GROUP", "WAITING", "WHAT", "WHY"], waiting, MOST_ROWS),
         boots_table("WOULD BOOT", &status.would_boot),
-        table(WORKER_COLUMNS, workers, MOST_ROWS),
+        table(WORKER_COLUMNS, workers, MOST_ROWS).map(|table| table + &more),
         table(["WOULD", "WHAT", "FOR"], would_take, MOST_ROWS),
         table(["EVICTED", "GROUP", "AGO", "FOR", "CORE-S LOST", "NOW"], evictions, 10),
         table(["FAILED", "AGO", "WHY"], failures, 5),

@@ -9,7 +9,7 @@ use super::{Action, Broker, Call, Note, Reply, breakers::Circuit, fleet::Tracked
 use crate::model::*;
 
 /// Of each kind, for each site.
-pub const CALLS_AT_ONCE: u64 = 8;
+const CALLS_AT_ONCE: u64 = 8;
 /// A delete can fail after it was accepted, so it is repeated until the server is gone.
 const REPEAT_DELETE: Duration = seconds(30);
 
@@ -29,6 +29,11 @@ impl Broker {
             _ => None,
         });
         for (name, cause) in finished.collect::<Vec<_>>() {
+            let Tracked { record, spare_since, .. } = &self.fleet.workers[&name];
+            spare_since
+                .filter(|_| cause == Departure::Idle)
+                .into_iter()
+                .for_each(|since| self.gaps.let_go(&record.offer.group, since));
             self.move_worker(&name, Phase::Deleting(cause));
         }
 

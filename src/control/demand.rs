@@ -116,6 +116,7 @@ impl Broker {
                 let no_boot = self.doubt_about(name, class, &group, shape);
                 demand.requests.push(Request {
                     id,
+                    starting: self.starting_within_a_boot(class.id, self.policy.groups[&group].home()),
                     group,
                     shape,
                     ask: None,
@@ -161,7 +162,7 @@ impl Broker {
             return stale(format!("site {name}"));
         }
         let verdicts = self.matcher.verdicts(class.id);
-        let is_unjudged = self.forecasts.of_group(self.policy.groups[group].home()).any(|forecast| {
+        let is_unjudged = self.forecasts.of_group(self.policy.groups[group].home()).any(|(_, forecast)| {
             shape.fits_in(forecast.unmeasured.unwrap_or(forecast.room)) && !verdicts.contains_key(&forecast.kind)
         });
         let is_early = !self.pool.negotiator_poll.has_tried()

@@ -1,11 +1,11 @@
 //! Requests that people have filed, from their admission to their end.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use super::{Broker, Note};
 use crate::{
     model::*,
-    plan::{self, Ledger, Request, RequestId, Scope, Snapshot},
+    plan::{self, Ledger, Request, RequestId, Scope},
 };
 
 /// For one group, so that a script gone wrong cannot fill the memory.
@@ -17,25 +17,18 @@ fn as_request(id: &FiledId, filing: &Filing, filed: Timestamp) -> Request<'stati
     Request { priority: filing.priority.into(), age: (filed, 0), ..request }
 }
 
-/// A stored time lies ahead if it was taken from a clock that was wrong.
-pub fn by_id(stored: Vec<Filed>, now: Timestamp) -> BTreeMap<FiledId, Filed> {
-    let in_our_time =
-        |it: Filed| Filed { filed: it.filed.min(now), started: it.started.map(|started| started.min(now)), ..it };
-    stored.into_iter().map(|request| (request.id.clone(), in_our_time(request))).collect()
-}
-
 impl Broker {
     pub(super) fn filed_demand(&self) -> impl Iterator<Item = Request<'_>> {
         let open = self
             .requests
-            .values()
-            .filter(|request| request.end.is_none() && self.policy.groups.contains_key(&request.filing.group));
+            .open()
+            .map(|request| &**request)
+            .filter(|request| self.policy.groups.contains_key(&request.filing.group));
         open.map(|Filed { id, filing, filed, .. }| Request { ask: Some(&filing.ask), ..as_request(id, filing, *filed) })
     }
 
     pub(super) fn file(&mut self, filing: Filing, by: &str) -> Result<FiledId, Refusal> {
-        let mut own = self.requests.values().filter(|request| request.by == by && filing.key.is_some());
-        if let Some(earlier) = own.find(|request| request.filing.key == filing.key) {
+        if let Some(earlier) = filing.key.as_ref().and_then(|key| self.requests.with_key(by, key)) {
             let is_other = format!("this key was used for another request, {}", earlier.id);
             return if earlier.filing == filing { Ok(earlier.id.clone()) } else { Err(Refusal::Invalid(is_other)) };
         }
@@ -43,9 +36,7 @@ impl Broker {
         if !(1..=MOST_UNITS).contains(&filing.ask.units()) {
             return Err(Refusal::Invalid(format!("ask for 1 to {}", filing.ask.amount(MOST_UNITS))));
         }
-        let is_recent =
-            |request: &&Filed| request.filing.group == filing.group && self.now - request.filed < minutes(24 * 60);
-        if self.requests.values().filter(is_recent).count() >= MOST_IN_A_DAY {
+        if self.requests.filed_in_a_day(&filing.group, self.now) >= MOST_IN_A_DAY {
             return Err(Refusal::Conflict(format!(
                 "{} has filed {MOST_IN_A_DAY} requests in a day, which is the most",
                 filing.group
@@ -87,9 +78,8 @@ impl Broker {
     /// It goes by what does not change by itself: limits, flavors, and the quota with no server in it.
     fn check_possible(&self, request: &Request<'_>) -> Result<(), Refusal> {
         let quotas = self.sites.iter().filter_map(|(name, site)| Some((Scope::Quota(name.clone()), site.quota?.limit)));
-        let mut snapshot = Snapshot::default();
-        self.add_offers(&self.recipes(), &mut snapshot);
-        let offers = snapshot.offers.remove(self.policy.groups[&request.group].home()).unwrap_or_default();
+        let forecasts = self.forecasts.of_group(self.policy.groups[&request.group].home());
+        let offers = Vec::from_iter(forecasts.map(|(key, forecast)| forecast.offer(key)));
         match (
             plan::why_never(request, &offers, Ledger::new(&self.policy, quotas)),
             self.sites.iter().find(|(_, site)| site.catalog.is_none()),
@@ -106,7 +96,7 @@ impl Broker {
         let (group, subject) = (Some(request.filing.group.clone()), Some(request.id.to_string()));
         self.effects.notes.push(Note::Change { kind: "request", group, subject, by: by.map(Into::into), text });
         self.effects.writes.push(Write::Request(request.clone()));
-        self.requests.insert(request.id.clone(), request);
+        self.requests.save(request);
     }
 
     fn find_request(&self, id: &FiledId) -> Result<&Filed, Refusal> {
@@ -142,8 +132,8 @@ impl Broker {
     /// Starts the clock of each request that has its first worker, and ends those whose time is up.
     pub(super) fn advance_requests(&mut self) {
         let now = self.now;
-        self.requests.retain(|_, request| request.end.as_ref().is_none_or(|end| now - end.at < Filed::MEMORY));
-        let changes = self.requests.values().filter(|request| request.end.is_none()).filter_map(|request| {
+        self.requests.forget_old(now);
+        let changes = self.requests.open().map(|request| &**request).filter_map(|request| {
             let ended =
                 |why: &str| Some((Filed { end: Some(End { at: now, by: None }), ..request.clone() }, why.to_owned()));
             match (self.policy.groups.get(&request.filing.group), request.until()) {
@@ -171,14 +161,22 @@ impl Broker {
         ready.map(|worker| ask.met_by(&worker.offer, worker.charge())).sum::<u64>().min(ask.units())
     }
 
-    pub fn requests(&self) -> impl Iterator<Item = &Filed> {
-        self.requests.values()
+    /// In the order of filing, from after this time and id.
+    pub fn requests(&self, after: Option<(Timestamp, FiledId)>, with_ended: bool) -> impl Iterator<Item = &Filed> {
+        self.requests.after(after, with_ended)
     }
 
     pub fn request(&self, id: &FiledId) -> Result<RequestStatus, Refusal> {
         let request = self.find_request(id)?;
         let ready = self.ready_units(request);
-        let is_its = |waiting: &&Waiting| matches!(&waiting.subject, Subject::Request { id: its, .. } if its == id && request.end.is_none());
+        let outcomes = self.plan.outcomes.get(&RequestId::Filed(id.clone())).filter(|_| request.end.is_none());
+        let waiting = |(count, reason): &(u64, Reason)| {
+            let (group, subject) = (
+                Some(request.filing.group.clone()),
+                Subject::Request { id: id.clone(), ask: request.filing.ask.clone() },
+            );
+            Waiting { group, subject, count: *count, reason: reason.clone(), why: reason.to_string() }
+        };
         Ok(RequestStatus {
             state: match &request.end {
                 Some(End { by: Some(_), .. }) => RequestState::Cancelled,
@@ -190,7 +188,7 @@ impl Broker {
             ready,
             until: request.until(),
             workers: self.holdings(request).map(|worker| worker.name.clone()).collect(),
-            waiting: self.waiting.iter().filter(is_its).cloned().collect(),
+            waiting: outcomes.into_iter().flatten().map(waiting).collect(),
             request: request.clone(),
         })
     }

@@ -64,6 +64,14 @@ pub struct Tracked {
     pub is_failure_recorded: bool,
 }
 
+/// What has happened on a worker between two readings.
+pub struct SlotChange {
+    pub group: GroupName,
+    pub ended: u64,
+    /// It has a job of its group again, after so long without.
+    pub idled: Option<std::time::Duration>,
+}
+
 impl Tracked {
     pub fn new(mut record: Worker, now: Timestamp) -> Self {
         (record.created, record.phase_since) = (record.created.min(now), record.phase_since.min(now));
@@ -119,7 +127,10 @@ impl Tracked {
 
     /// It is in the pool and its server runs, with no recent word that it is closed and empty.
     pub fn may_be_back(&self, now: Timestamp) -> bool {
-        self.slot.is_some() && self.server_state != Some(ServerState::Off) && !self.is_known_empty(now)
+        // A delete that fails halfway leaves a server in error, and the ad of a startd that does not answer.
+        let is_dead = self.server_state == Some(ServerState::Off)
+            || (self.server_state == Some(ServerState::Failed) && self.failed_calls > 0);
+        self.slot.is_some() && !is_dead && !self.is_known_empty(now)
     }
 
     pub fn is_creating(&self) -> bool {
@@ -174,7 +185,8 @@ impl Fleet {
         began: Timestamp,
         queues_read: Timestamp,
         now: Timestamp,
-    ) {
+    ) -> Vec<SlotChange> {
+        let mut changes = Vec::new();
         for (name, worker) in &mut self.workers {
             let before = std::mem::replace(&mut worker.slot, slots.remove(name));
             let Some(slot) = &mut worker.slot else {
@@ -191,10 +203,18 @@ impl Fleet {
                 worker.sealed_until = now + LONGEST_ACTION;
             }
             worker.last_heard = began;
+            let idled =
+                worker.spare_since.filter(|_| slot.jobs > slot.guests && slot.ended > 0).map(|since| began - since);
+            let ended = before.as_ref().map_or(0, |before| slot.ended.saturating_sub(before.ended));
+            changes.extend((idled.is_some() || ended > 0).then(|| SlotChange {
+                group: worker.record.offer.group.clone(),
+                ended,
+                idled,
+            }));
             if before.is_some_and(|before| before.sent != slot.sent) {
                 worker.last_update = began;
             }
-            worker.spare_since = (slot.jobs <= slot.guests).then(|| worker.spare_since.unwrap_or(now));
+            worker.spare_since = (slot.jobs <= slot.guests).then(|| worker.spare_since.unwrap_or(began));
             worker.wanted_at = worker.spare_since.and(worker.wanted_at);
             if slot.ready {
                 worker.last_ready = began;
@@ -206,6 +226,7 @@ impl Fleet {
         self.orphan_seen = if slots.is_empty() { self.orphan_seen } else { Some(now) };
         let first_seen = |name| (self.orphan_ads.get(&name).copied().unwrap_or(now), name);
         self.orphan_ads = slots.into_keys().map(first_seen).map(|(seen, name)| (name, seen)).collect();
+        changes
     }
 
     pub fn record_failure(&mut self, failure: Failure, effects: &mut Effects) {

@@ -8,6 +8,7 @@ use std::{
 use super::{Action, Broker, Reading, poll::Poll};
 use crate::{
     model::*,
+    plan::Offer,
     policy::{Identity, Policy, Recipe},
 };
 
@@ -40,6 +41,20 @@ pub struct Forecast {
 }
 
 impl Forecast {
+    /// With no gate.
+    pub fn offer(&self, key: &OfferKey) -> Offer {
+        let (charge, gates) = (Usage::of_worker(self.size), Vec::new());
+        Offer {
+            key: key.clone(),
+            kind: self.kind,
+            charge,
+            room: self.room,
+            unmeasured: None,
+            seen: self.is_seen,
+            gates,
+        }
+    }
+
     fn new(
         key: &OfferKey,
         recipe: RecipeId,
@@ -88,9 +103,9 @@ impl Forecasts {
         self.offers.get(offer).map(|forecast| forecast.room)
     }
 
-    pub fn of_group<'f>(&'f self, group: &'f GroupName) -> impl Iterator<Item = &'f Forecast> {
+    pub fn of_group<'f>(&'f self, group: &'f GroupName) -> impl Iterator<Item = (&'f OfferKey, &'f Forecast)> {
         let first = OfferKey { group: group.clone(), site: "".into(), flavor: "".into() };
-        self.offers.range(first..).take_while(move |(key, _)| key.group == *group).map(|(_, forecast)| forecast)
+        self.offers.range(first..).take_while(move |(key, _)| key.group == *group)
     }
 
     pub fn set_catalog(

@@ -15,6 +15,9 @@ pub enum Event {
     Directory(Reading<UnixGroups>),
     Negotiator(Reading<Negotiator>),
     Queue(ScheddName, Reading<Queue>),
+    /// Unasked, for the schedd on this host: it has written to its queue, or is being watched from now on.
+    Touched(ScheddName),
+    Submitters(Reading<Submitters>),
     Slots(Reading<Slots>),
     Answers(Reading<Vec<Answer>>),
     /// A worker's usable size, and its ad.
@@ -60,6 +63,7 @@ pub enum Action {
     ReadDirectory,
     ReadNegotiator,
     ReadQueue(ScheddName),
+    ReadSubmitters,
     ReadSlots,
     Evaluate(Vec<Question>),
     Learn(WorkerName),
@@ -121,6 +125,7 @@ impl Action {
             Self::ReadDirectory => Event::Directory(Err(text)),
             Self::ReadNegotiator => Event::Negotiator(Err(text)),
             Self::ReadQueue(schedd) => Event::Queue(schedd, Err(text)),
+            Self::ReadSubmitters => Event::Submitters(Err(text)),
             Self::ReadSlots => Event::Slots(Err(text)),
             Self::Evaluate(_) => Event::Answers(Err(text)),
             Self::Learn(worker) => Event::Learnt(worker, Err(text)),

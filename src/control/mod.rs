@@ -12,12 +12,14 @@ mod evictions;
 mod filed;
 mod fleet;
 mod forecast;
+mod grace;
 mod lifecycle;
 mod matching;
 mod messages;
 mod occupancy;
 mod orders;
 mod outbox;
+mod pacing;
 mod pass;
 mod poll;
 mod pool_view;
@@ -26,11 +28,13 @@ mod record;
 mod reload;
 mod removals;
 mod report;
+mod requests;
 mod room;
 mod site_view;
 mod standby;
 mod supply;
 mod trust;
+mod turnover;
 mod unmatched;
 mod victims;
 mod why;
@@ -43,8 +47,9 @@ pub use reload::Change;
 
 use self::{
     accounts::Accounts, breakers::Breakers, deadlines::Deadlines, evictions::Evictions, fleet::Fleet,
-    forecast::Forecasts, matching::Matcher, occupancy::Occupancy, pool_view::PoolView, quarantine::Quarantine,
-    removals::Removals, site_view::SiteView, trust::Trust, unmatched::Watches, victims::Closures,
+    forecast::Forecasts, grace::Gaps, matching::Matcher, occupancy::Occupancy, pool_view::PoolView,
+    quarantine::Quarantine, removals::Removals, requests::Requests, site_view::SiteView, trust::Trust,
+    turnover::Turnover, unmatched::Watches, victims::Closures,
 };
 use crate::{
     model::*,
@@ -78,6 +83,8 @@ pub struct Broker {
     forecasts: Forecasts,
     breakers: Breakers,
     removals: Removals,
+    gaps: Gaps,
+    turnover: Turnover,
     quarantine: Quarantine,
     fleet: Fleet,
     occupancy: Occupancy,
@@ -85,7 +92,7 @@ pub struct Broker {
     evictions: Evictions,
     deadlines: Deadlines,
     accounts: Accounts,
-    requests: BTreeMap<FiledId, Filed>,
+    requests: Requests,
     pauses: Vec<Pause>,
     plan: Plan,
     waiting: Vec<Waiting>,
@@ -128,6 +135,8 @@ impl Broker {
             forecasts: Forecasts::new(stored.templates),
             breakers: Breakers::default(),
             removals: Removals::default(),
+            gaps: Gaps::default(),
+            turnover: Turnover::default(),
             quarantine: Quarantine::default(),
             fleet: Fleet::new(stored.workers, stored.failures, now),
             occupancy: Occupancy::default(),
@@ -135,7 +144,7 @@ impl Broker {
             deadlines: Deadlines::default(),
             evictions: Evictions::new(stored.evictions, now),
             accounts: Accounts::new(stored.past_usage, stored.held, now),
-            requests: filed::by_id(stored.requests, now),
+            requests: Requests::new(stored.requests, now),
             pauses: stored.pauses,
             plan: Plan::default(),
             waiting: Vec::new(),
@@ -151,7 +160,7 @@ impl Broker {
     /// Events only change what is known. Decisions wait for a tick, so a burst of news costs one pass.
     pub fn step(&mut self, event: Event, now: Timestamp) -> Effects {
         self.now = now;
-        self.has_news |= !matches!(event, Event::Tick);
+        self.has_news |= !matches!(event, Event::Tick | Event::Touched(_) | Event::Submitters(_));
         match event {
             Event::Tick => self.tick(),
             Event::Store { is_up } => self.is_store_up = is_up,
@@ -159,6 +168,8 @@ impl Broker {
             Event::Directory(reading) => self.on_directory(reading),
             Event::Negotiator(reading) => self.on_negotiator(reading),
             Event::Queue(schedd, reading) => self.on_queue(&schedd, reading),
+            Event::Touched(schedd) => self.on_touched(&schedd),
+            Event::Submitters(reading) => self.on_submitters(reading),
             Event::Slots(reading) => self.on_slots(reading),
             Event::Answers(reading) => self.on_answers(reading),
             Event::Learnt(worker, reading) => self.on_learnt(&worker, reading),
@@ -180,8 +191,12 @@ impl Broker {
     }
 
     fn tick(&mut self) {
-        let has_stalled = self.now - std::mem::replace(&mut self.last_tick, self.now) > STALL;
-        if !has_stalled && (self.has_news || self.now - self.last_pass >= seconds(1)) {
+        let least = self.least_gap();
+        if self.now - self.last_tick < least {
+            return;
+        }
+        let has_stalled = self.now - std::mem::replace(&mut self.last_tick, self.now) > STALL + least;
+        if !has_stalled && (self.has_news || self.now - self.last_pass >= (20 * least).clamp(seconds(1), seconds(10))) {
             self.pass();
             (self.has_news, self.last_pass) = (false, self.now);
         }
@@ -189,6 +204,12 @@ impl Broker {
         self.read_pool();
         self.read_occupancy();
         self.read_sites();
+    }
+
+    /// A large broker ticks less often, so that deciding takes a bounded part of its time.
+    pub fn least_gap(&self) -> std::time::Duration {
+        let size = self.fleet.workers.len() + self.requests.open().len() + self.waiting.len();
+        seconds(1) / 40 * (size / 1000) as u32
     }
 
     fn is_live(&self) -> bool {

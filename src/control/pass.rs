@@ -13,6 +13,7 @@ impl Broker {
         self.count_usage();
         self.advance_workers();
         self.advance_requests();
+        self.weigh_gaps();
 
         let eligible = self.make_plan();
         self.watch_for_unmatched(&eligible);
@@ -78,6 +79,9 @@ impl Broker {
             RequestId::Floor(_) => "min_workers".into(),
             RequestId::Canary(..) => "a canary of the changed configuration".into(),
         };
+        if matches!(boot.request, RequestId::Class(_)) {
+            self.gaps.miss(&worker.offer.group, self.now);
+        }
         let is_held = matches!(boot.request, RequestId::Filed(_));
         if is_held {
             self.plan.holdings.entry(boot.request).or_default().push(worker.name.clone());

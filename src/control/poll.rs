@@ -24,6 +24,8 @@ pub struct Poll {
     error: Option<String>,
     failures: u32,
     is_hurried: bool,
+    is_rushed: bool,
+    debt: Duration,
     /// The longest rest that was meant to follow the last reading.
     rest: Duration,
 }
@@ -32,7 +34,24 @@ impl Poll {
     /// Starts a reading if one is due, at the pace that the source can afford.
     pub fn start(&mut self, interval: Duration, now: Timestamp) -> bool {
         let wanted = if self.is_hurried { Duration::ZERO } else { interval };
-        self.start_after(wanted.max(self.cost().saturating_sub(OWN_COST) * REST_PER_COST), now)
+        let due = self.answered.unwrap_or(now) + wanted.max(self.earned_rest()) + self.debt;
+        let is_early = self.is_rushed && self.debt.is_zero();
+        let starts =
+            self.start_after(if is_early { Duration::ZERO } else { wanted.max(self.earned_rest()) + self.debt }, now);
+        if starts {
+            (self.is_rushed, self.debt) = (false, if is_early { due - now } else { Duration::ZERO });
+        }
+        starts
+    }
+
+    /// What a reading of this source must be followed by.
+    pub fn earned_rest(&self) -> Duration {
+        self.cost().saturating_sub(OWN_COST) * REST_PER_COST
+    }
+
+    /// The next reading comes at once, and the one after it makes up for the rest that was cut short.
+    pub fn rush(&mut self) {
+        self.is_rushed = true;
     }
 
     /// Starts a reading if the last ended `rest` ago. After a failure it backs off instead.

@@ -17,6 +17,8 @@ pub struct PoolView {
     pub daemons_poll: Poll,
     pub negotiator_poll: Poll,
     pub slots_poll: Poll,
+    pub submitters_poll: Poll,
+    pub submitters: Option<Submitters>,
     /// Since when the collector has listed some schedd in each answer. One that lists none has lost its ads.
     pub listing_since: Option<Timestamp>,
     pub negotiator: Negotiator,
@@ -32,6 +34,8 @@ pub struct Schedd {
     pub queue: Queue,
     pub ad: ScheddAd,
     pub jobs: ScheddJobs,
+    /// When it last wrote to its queue, if that can be seen from here.
+    pub touched: Option<Timestamp>,
     listed: Timestamp,
 }
 
@@ -67,36 +71,6 @@ impl PoolView {
 }
 
 impl Broker {
-    pub(super) fn read_pool(&mut self) {
-        let (pool, actions, now) = (&mut self.pool, &mut self.effects.actions, self.now);
-        // A stamp that is not trusted may only be newer than what we know of the hook or the members.
-        let is_behind = pool.schedds.is_empty()
-            || self.waiting.iter().any(|waiting| {
-                matches!(waiting.reason, Reason::NoHook { .. } | Reason::WrongStamp | Reason::Forbidden)
-            });
-        if pool.daemons_poll.start(seconds(if is_behind { 2 } else { 30 }), now) {
-            actions.push(Action::ReadDaemons);
-        }
-        if pool.negotiator_poll.start(minutes(1), now) {
-            actions.push(Action::ReadNegotiator);
-        }
-        for (name, schedd) in &mut pool.schedds {
-            actions.extend(schedd.poll.start(seconds(1), now).then(|| Action::ReadQueue(name.clone())));
-        }
-        let is_changing = !self.plan.wanted.is_empty()
-            || !self.plan.claims.is_empty()
-            || self.fleet.workers.values().any(|worker| worker.is_changing());
-        let is_quiet = self.fleet.workers.is_empty() && pool.classes().next().is_none();
-        let interval = match (is_changing, is_quiet) {
-            (true, _) => seconds(1),
-            (false, false) => seconds(2),
-            (false, true) => seconds(30),
-        };
-        if pool.slots_poll.start(interval, now) {
-            actions.push(Action::ReadSlots);
-        }
-    }
-
     /// Otherwise a new worker waits for the next cycle, by default up to a minute.
     pub(super) fn reschedule(&mut self) {
         let pool = &mut self.pool;
@@ -173,6 +147,9 @@ impl Broker {
             let machine = pool.machines.entry(name).or_insert_with(new);
             (machine.kind, machine.owner) = (kind, owner);
         }
-        self.fleet.observe_slots(slots.workers, began, queues_read, now);
+        for change in self.fleet.observe_slots(slots.workers, began, queues_read, now) {
+            self.turnover.count(&change, now);
+            change.idled.into_iter().for_each(|gap| self.gaps.add(&change.group, gap));
+        }
     }
 }

@@ -26,7 +26,7 @@ impl Broker {
     /// they drain and are deleted. Returns what is removed while in use.
     pub fn keep_busy_sites(&self, policy: &mut Policy) -> Vec<String> {
         let offers = || self.fleet.workers.values().map(|worker| &worker.record.offer);
-        let open = self.requests.values().filter(|request| request.end.is_none()).map(|request| &request.filing.group);
+        let open = self.requests.open().map(|request| &request.filing.group);
         let is_removed =
             |group: &&GroupName| self.policy.groups.contains_key(*group) && !policy.groups.contains_key(*group);
         let groups: BTreeSet<_> = offers().map(|offer| &offer.group).chain(open).filter(is_removed).collect();

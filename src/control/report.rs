@@ -1,6 +1,6 @@
 //! Puts what the core knows, and why each job waits, into a [`Status`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeMap, ops::Bound};
 
 use super::{Broker, Note, reload::tally};
 use crate::{
@@ -57,13 +57,14 @@ impl Broker {
         waiting.sort_by(|a, b| a.group.cmp(&b.group));
 
         // The log gets each kind of obstacle when it first appears for a group.
-        let obstacle = |waiting: &Waiting| (waiting.group.clone(), label(&waiting.reason));
-        let mut logged: BTreeSet<_> = self.waiting.iter().map(obstacle).collect();
+        let obstacle = |waiting: &Waiting| (waiting.group.clone(), std::mem::discriminant(&waiting.reason));
+        let mut logged: rustc_hash::FxHashSet<_> = self.waiting.iter().map(obstacle).collect();
         let is_routine = |reason: &Reason| {
             matches!(
                 reason,
                 Reason::FreeRoom
                     | Reason::Booting
+                    | Reason::Turnover
                     | Reason::Evaluating
                     | Reason::Paced { .. }
                     | Reason::NoSite
@@ -97,6 +98,10 @@ impl Broker {
                 waiting: waiting.get(&Some(name)).copied().unwrap_or(0),
             }
         });
+        let mut phases: BTreeMap<_, u64> = BTreeMap::new();
+        self.fleet.workers.values().for_each(|worker| {
+            *phases.entry((&worker.record.offer.site, worker.record.phase.label())).or_default() += 1
+        });
         let sites = self.sites.iter().map(|(name, site)| {
             let usage = ledger.charged(&Scope::Site(name.clone()), Horizon::Now);
             let flavors = site.catalog.iter().flat_map(|catalog| &catalog.flavors).map(|(flavor, &size)| {
@@ -105,6 +110,10 @@ impl Broker {
             SiteStatus {
                 name: name.clone(),
                 usage,
+                workers: Phase::LABELS
+                    .into_iter()
+                    .map(|label| (label.into(), phases.get(&(name, label)).copied().unwrap_or(0)))
+                    .collect(),
                 capacity: ledger.capacity(name).into(),
                 flavors: flavors.collect(),
                 boot_seconds: site.boot_time.map(|time| time.as_secs()),
@@ -125,7 +134,7 @@ impl Broker {
             groups: groups.collect(),
             sites: sites.collect(),
             waiting: self.waiting.clone(),
-            workers: self.workers().collect(),
+            workers: self.workers("").take(Status::MOST_WORKERS).collect(),
             would_boot: tally(self.plan.boots.iter().filter(|_| self.is_dry_run()).map(|boot| &boot.offer)),
             pauses: self.pauses.clone(),
             would_take: would_take.collect(),
@@ -136,8 +145,12 @@ impl Broker {
         }
     }
 
-    pub fn workers(&self) -> impl Iterator<Item = WorkerStatus> {
-        self.fleet.workers.values().map(|worker| worker.status())
+    /// By name, from after this one.
+    pub fn workers(&self, after: &str) -> impl Iterator<Item = WorkerStatus> {
+        self.fleet
+            .workers
+            .range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
+            .map(|(_, worker)| worker.status())
     }
 
     pub fn waiting(&self) -> &[Waiting] {

@@ -18,7 +18,7 @@ impl Broker {
         self.forecasts.take_in(stored.templates, now);
         self.evictions = Evictions::new(stored.evictions, now);
         self.accounts = Accounts::new(stored.past_usage, stored.held, now);
-        self.requests = super::filed::by_id(stored.requests, now);
+        self.requests = super::requests::Requests::new(stored.requests, now);
         (self.pauses, self.has_news) = (stored.pauses, true);
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Broker, breakers::Circuit, calls::CALLS_AT_ONCE, fleet::Tracked};
+use rustc_hash::FxHashMap;
+
+use super::{Broker, breakers::Circuit, fleet::Tracked};
 use crate::{
     model::*,
     plan::{Activity, Gate, GateId, Horizon, Ledger, Offer, Request, RequestId, Room, RoomWorker, Scope, Snapshot},
@@ -19,7 +21,7 @@ const READINGS_AGREE: Duration = seconds(8);
 const BOOTS_PER_TURN: u32 = 5;
 
 /// The recipe that a group's workers at a site should have.
-pub type Recipes = BTreeMap<(GroupName, SiteName), CurrentRecipe>;
+pub type Recipes = FxHashMap<(GroupName, SiteName), CurrentRecipe>;
 
 pub struct CurrentRecipe {
     pub id: RecipeId,
@@ -32,7 +34,7 @@ pub struct CurrentRecipe {
 impl Broker {
     pub(super) fn recipes(&self) -> Recipes {
         let place = |offer: &OfferKey| (offer.group.clone(), offer.site.clone());
-        let mut recipes = Recipes::new();
+        let mut recipes = Recipes::default();
         for (key, forecast) in &self.forecasts.offers {
             let new = || CurrentRecipe {
                 id: forecast.recipe.clone(),
@@ -163,7 +165,7 @@ impl Broker {
             Phase::Intended | Phase::Booting => self.is_expected(record).then_some(Activity::Arriving),
             Phase::Ready => Some(match (worker.spare_since, &worker.slot) {
                 (Some(since), Some(_)) if knows_demand => {
-                    let grace = self.policy.groups.get(&record.offer.group)?.idle_grace.given(site.boot_time);
+                    let grace = self.idle_grace(&record.offer)?;
                     Activity::Spare { guests, overdue: worker.last_heard >= since + grace }
                 }
                 (_, slot) => {
@@ -223,9 +225,9 @@ impl Broker {
             .collect();
 
         let mut canary_gates = BTreeMap::new();
-        for ((group, site), recipe) in
-            recipes.iter().filter(|(_, recipe)| recipe.has_older_workers && !recipe.is_proven)
-        {
+        let unproven: BTreeMap<_, _> =
+            recipes.iter().filter(|(_, recipe)| recipe.has_older_workers && !recipe.is_proven).collect();
+        for ((group, site), recipe) in unproven {
             canary_gates.insert((group, site), add_gate(trial(site, recipe.has_canary)));
             let id = RequestId::Canary(group.clone(), site.clone());
             snapshot.requests.push(Request::for_workers(id, group.clone(), u64::from(!recipe.has_canary)));
@@ -245,14 +247,11 @@ impl Broker {
             gates.extend(canary_gates.get(&(&key.group, &key.site)));
             // Its first worker may show that another would be of no use.
             gates.extend(being_learnt.contains(key).then(|| add_gate(Gate { boots: 0, reason: Reason::Evaluating })));
+            let unmeasured = forecast.unmeasured.map(|size| (size, add_gate(trial(&key.site, latest.is_some()))));
             snapshot.offers.entry(key.group.clone()).or_default().push(Offer {
-                key: key.clone(),
-                kind: forecast.kind,
-                charge: Usage::of_worker(forecast.size),
-                room: forecast.room,
-                unmeasured: forecast.unmeasured.map(|size| (size, add_gate(trial(&key.site, latest.is_some())))),
-                seen: forecast.is_seen,
+                unmeasured,
                 gates,
+                ..forecast.offer(key)
             });
         }
     }
@@ -277,7 +276,7 @@ impl Broker {
         }
         if self.is_live() {
             let may_boot = self.policy.sites[name].max_booting.saturating_sub(arriving.len() as u64);
-            let may_create = CALLS_AT_ONCE.saturating_sub(creating().count() as u64);
+            let may_create = self.policy.sites[name].max_creating.saturating_sub(creating().count() as u64);
             gates.push(Gate { boots: may_boot.min(may_create), reason: Reason::Paced { site: name.clone() } });
         }
         gates

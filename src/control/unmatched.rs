@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Broker, poll::doubled, room::FreeRoom};
+use super::{Broker, poll::doubled, room::FreeRoom, turnover::Tally};
 use crate::model::*;
 
 const CYCLES_OF_PATIENCE: u32 = 3;
@@ -28,6 +28,8 @@ pub struct Watch {
     since: Timestamp,
     still_waiting: u64,
     strikes: Vec<Timestamp>,
+    /// By how much more than its new jobs it has lately lost.
+    pub shrinking: Tally,
     /// Until then the class gets no room, and after it room for one job, until one starts.
     pub retry: Option<Timestamp>,
 }
@@ -55,9 +57,11 @@ impl Watches {
                 since: now,
                 still_waiting: total,
                 strikes: Vec::new(),
+                shrinking: Tally::default(),
                 retry: None,
             };
             let watch = self.0.entry(class.id).or_insert(new);
+            watch.shrinking.add(watch.total.saturating_sub(total), now);
             let started = watch.total.saturating_sub(total).max(u64::from(watch.first_job != class.first_job));
             (watch.total, watch.still_waiting) = (total, watch.still_waiting.saturating_sub(started));
             watch.first_job.clone_from(&class.first_job);

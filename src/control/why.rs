@@ -181,11 +181,9 @@ impl Broker {
             (_, Some(_)) if self.plan.wanted.contains(name) => {
                 Some("it is kept for waiting jobs, or for min_workers".into())
             }
-            (_, Some(since)) if *phase == Phase::Ready => {
-                let grace =
-                    self.policy.groups.get(group).map(|group| group.idle_grace.given(self.sites[site].boot_time));
-                grace.map(|grace| format!("it goes at {}, unless a job of {group} comes", since + grace))
-            }
+            (_, Some(since)) if *phase == Phase::Ready => self
+                .idle_grace(&worker.offer)
+                .map(|grace| format!("it goes at {}, unless a job of {group} comes", since + grace)),
             _ => None,
         });
         Explanation { lines, ..Explanation::default() }

@@ -4,6 +4,7 @@ mod clerk;
 mod clock;
 mod executor;
 mod journal;
+mod queue_log;
 mod reload;
 mod view;
 
@@ -105,6 +106,10 @@ impl Daemon {
         [&mut pruning, &mut renewal]
             .into_iter()
             .for_each(|timer| timer.set_missed_tick_behavior(MissedTickBehavior::Delay));
+        let (touched, mut touches) = mpsc::channel(1);
+        if let Some((schedd, log)) = self.view.executor().pool.own_schedd() {
+            tokio::spawn(queue_log::watch(schedd, log.into(), touched));
+        }
         let mut next_tick = Instant::now();
         loop {
             let mut is_renewal = false;
@@ -113,6 +118,7 @@ impl Daemon {
                 () = tokio::time::sleep_until(next_tick) => {}
                 Some(event) = self.tasks.join_next() => self.step(event?),
                 Some(errand) = self.errands.recv() => self.run_errand(errand),
+                Some(schedd) = touches.recv() => self.step(Event::Touched(schedd)),
                 Some(news) = self.news.recv() => self.hear(news)?,
                 _ = renewal.tick() => is_renewal = true,
                 _ = pruning.tick() => self.prune(),

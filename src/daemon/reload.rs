@@ -70,7 +70,7 @@ impl View {
 
     /// A site that is pointed at another project would report its servers as gone, and they would leak.
     async fn check_servers_stay_in_sight(&self, policy: &Policy, clouds: &site::Clouds) -> Result<()> {
-        let (old, workers) = (self.executor(), Vec::from_iter(self.broker().workers()));
+        let (old, workers) = (self.executor(), Vec::from_iter(self.broker().workers("")));
         let gone = async |cloud: &dyn site::Cloud, known: &[ServerId]| {
             Some(tokio::time::timeout(seconds(20), cloud.read(known, false)).await.ok()?.ok()?.gone)
         };

@@ -43,6 +43,9 @@ impl Negotiator {
     }
 }
 
+/// Those that have idle jobs, as the collector knows them at no cost to their schedds.
+pub type Submitters = BTreeSet<(ScheddName, String)>;
+
 /// One schedd's jobs.
 #[derive(Clone, Debug, Default)]
 pub struct Queue {

@@ -12,6 +12,7 @@ use super::{Dimension, FlavorName, GroupName, ScheddName, SiteName, Timestamp, g
 pub enum Reason {
     FreeRoom,
     Booting,
+    Turnover,
     /// Only in a dry run.
     WouldBoot,
     Held,
@@ -109,7 +110,15 @@ pub enum Reason {
 impl Reason {
     /// Whether the job has a place, and only needs time to get there.
     pub fn is_granted(&self) -> bool {
-        matches!(self, Self::FreeRoom | Self::Booting | Self::WouldBoot | Self::Reclaiming { .. } | Self::GuestsLeaving)
+        matches!(
+            self,
+            Self::FreeRoom
+                | Self::Booting
+                | Self::Turnover
+                | Self::WouldBoot
+                | Self::Reclaiming { .. }
+                | Self::GuestsLeaving
+        )
     }
 }
 
@@ -124,6 +133,7 @@ impl fmt::Display for Reason {
         match self {
             Self::FreeRoom => write!(f, "there is free room; waiting for the negotiator"),
             Self::Booting => write!(f, "workers are booting"),
+            Self::Turnover => write!(f, "the jobs ahead end so fast that it starts before a new worker could join"),
             Self::WouldBoot => write!(f, "would boot workers (dry run)"),
             Self::Held => write!(f, "held"),
             Self::NoHook { schedd } => write!(f, "schedd {schedd} does not stamp jobs with their group"),

@@ -15,6 +15,7 @@ pub struct Status {
     pub groups: Vec<GroupStatus>,
     pub sites: Vec<SiteStatus>,
     pub waiting: Vec<Waiting>,
+    /// The first 1,000 by name. `/workers` has all.
     pub workers: Vec<WorkerStatus>,
     pub would_boot: Vec<Boots>,
     /// What only `preemption = "report"` spares.
@@ -27,6 +28,10 @@ pub struct Status {
     pub failures: Vec<Failure>,
     /// Things that an operator should look at.
     pub alerts: Vec<String>,
+}
+
+impl Status {
+    pub const MOST_WORKERS: usize = 1000;
 }
 
 /// Of the brokers that share a database, one acts and the others stand by.
@@ -74,6 +79,8 @@ pub struct WouldTake {
 pub struct SiteStatus {
     pub name: SiteName,
     pub usage: Usage,
+    /// How many are in each state.
+    pub workers: std::collections::BTreeMap<String, u64>,
     /// The least of its limit, what the quota leaves, and what it has hosts for.
     pub capacity: Bounds,
     pub flavors: Vec<FlavorStatus>,

@@ -123,6 +123,9 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     snapshot.requests.sort_by_key(|request| std::cmp::Reverse(pack::weight(request.shape)));
     guests::place_owners(policy, &mut snapshot.requests, &mut snapshot.rooms, &mut plan);
     fit::place_on_rooms(policy, &mut snapshot, &mut plan);
+    for request in &mut snapshot.requests {
+        plan.settle(request, request.starting.min(request.count), Reason::Turnover);
+    }
     guests::make_way(policy, &mut snapshot.requests, &mut snapshot.rooms, &mut plan);
     fit::hold_for_filed(policy, &mut snapshot, &mut plan);
     let floors = fit::keep_floors(policy, &mut snapshot, &mut plan);

@@ -62,6 +62,8 @@ pub struct Request<'a> {
     /// A filed request's, whose units it counts.
     pub ask: Option<&'a Ask>,
     pub count: u64,
+    /// How many will start, as other jobs end, before a new worker could join.
+    pub starting: u64,
     /// Within its group the highest goes first, and of equals the least `age`.
     pub priority: i64,
     pub age: (Timestamp, usize),
@@ -79,6 +81,7 @@ impl<'a> Request<'a> {
             shape: Resources::default(),
             ask: None,
             count,
+            starting: 0,
             priority: 0,
             age: Default::default(),
             matches: &ANYWHERE,

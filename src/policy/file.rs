@@ -119,6 +119,7 @@ pub struct Site {
     pub flavors: Vec<NameOr<Flavor>>,
     pub limit: Option<Limit>,
     pub max_booting: Option<Count>,
+    pub max_creating: Option<Count>,
     pub join_timeout: Option<Span>,
     pub start: Option<Expression>,
     pub ready_check: Option<String>,

@@ -86,6 +86,7 @@ pub struct Site {
     /// For an hour.
     pub prices: BTreeMap<FlavorName, f64>,
     pub max_booting: u64,
+    pub max_creating: u64,
     pub join_timeout: Duration,
     pub setup: Setup,
     pub kind: SiteKind,

@@ -85,12 +85,4 @@ impl Recipe {
 impl IdleGrace {
     pub const SHORTEST_AUTO: Duration = Duration::from_secs(10);
     pub const LONGEST_AUTO: Duration = minutes(10);
-
-    /// `auto` waits as long as a boot takes, which costs at most twice what hindsight would.
-    pub fn given(self, boot_time: Option<Duration>) -> Duration {
-        match self {
-            Self::Fixed(grace) => grace,
-            Self::Auto => boot_time.unwrap_or(minutes(2)).clamp(Self::SHORTEST_AUTO, Self::LONGEST_AUTO),
-        }
-    }
 }

@@ -16,6 +16,7 @@ use crate::model::minutes;
 
 const JOIN_TIMEOUT: Duration = minutes(20);
 const MAX_BOOTING: u64 = 100;
+const MAX_CREATING: u64 = 8;
 const LOCAL_DISK: MiB = MiB(20 << 10);
 
 pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
@@ -99,7 +100,11 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
     let names: BTreeSet<_> = site.flavors.iter().map(|flavor| &flavor.0.name.0).collect();
     let is_wrong = names.is_empty() || names.len() < site.flavors.len();
     refuse(&table, &[("flavors", is_wrong)], "list at least one flavor, and each only once")?;
-    refuse(&table, &[("max_booting", count(site.max_booting) == Some(0))], "must be at least 1")?;
+    refuse(
+        &table,
+        &[("max_booting", count(site.max_booting) == Some(0)), ("max_creating", count(site.max_creating) == Some(0))],
+        "must be at least 1",
+    )?;
     if site.kind == Kind::Local {
         refuse(&table, &[("script", site.script.is_some())], "a local site runs no boot script; remove it")?;
     }
@@ -112,6 +117,7 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
             .filter_map(|flavor| Some((flavor.0.name.0.as_str().into(), flavor.0.price?.0)))
             .collect(),
         max_booting: count(site.max_booting).unwrap_or(MAX_BOOTING),
+        max_creating: count(site.max_creating).unwrap_or(MAX_CREATING),
         join_timeout: site.join_timeout.map_or(JOIN_TIMEOUT, |span| span.0),
         setup: setup(site.start.take(), texts, std::mem::take(&mut site.attributes)),
         kind: match site.kind {

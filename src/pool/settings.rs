@@ -1,11 +1,11 @@
 //! HTCondor's configuration: this host's, and the negotiator's limits and quotas.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Result;
 
 use super::{Pool, ad::Ad, hook, tool::Tools};
-use crate::model::{Daemons, Negotiator, ScheddAd, seconds};
+use crate::model::{Daemons, Negotiator, ScheddAd, ScheddName, Submitters, seconds};
 
 /// What a local worker takes from this host, so that it finds its programs and its network.
 const INHERITED: [&str; 13] = [
@@ -30,7 +30,12 @@ pub struct Settings(Ad);
 
 impl Settings {
     pub(super) async fn of_host(tools: &Tools) -> Result<Self> {
-        Self::read(tools, &[], &format!("^(COLLECTOR_HOST|UID_DOMAIN|{})$", INHERITED.join("|"))).await
+        Self::read(
+            tools,
+            &[],
+            &format!("^(COLLECTOR_HOST|UID_DOMAIN|FULL_HOSTNAME|SCHEDD_NAME|JOB_QUEUE_LOG|{})$", INHERITED.join("|")),
+        )
+        .await
     }
 
     pub(super) async fn read(tools: &Tools, daemon: &[&str], pattern: &str) -> Result<Self> {
@@ -94,6 +99,22 @@ impl Pool {
             Some((ad.text("Name")?.into(), schedd))
         };
         Ok(Daemons { schedds: ads.iter().filter_map(schedd).collect() })
+    }
+
+    pub async fn submitters(&self) -> Result<Submitters> {
+        let ads = self.tools.query("condor_status", &["-submitters"], "IdleJobs > 0", "Name,ScheddName").await?;
+        Ok(ads.iter().filter_map(|ad| Some((ad.text("ScheddName")?.into(), ad.text("Name")?))).collect())
+    }
+
+    /// The schedd that this host would have, and the file that it writes each change of its queue to.
+    pub fn own_schedd(&self) -> Option<(ScheddName, &Path)> {
+        let host = self.host.get("FULL_HOSTNAME")?;
+        let name = match self.host.get("SCHEDD_NAME") {
+            None => host.to_owned(),
+            Some(name) if name.contains('@') => name.to_owned(),
+            Some(name) => format!("{name}@{host}"),
+        };
+        Some((name.into(), Path::new(self.host.get("JOB_QUEUE_LOG")?)))
     }
 
     pub async fn negotiator(&self) -> Result<Negotiator> {

@@ -29,10 +29,9 @@ pub fn render(status: &Status, counters: &Registry) -> Result<String> {
 
     let workers = gauge("workers", "Workers, by state.", &["site", "state"])?;
     for site in &status.sites {
-        Phase::LABELS.into_iter().for_each(|state| workers.with_label_values(&[&*site.name, state]).set(0.0));
-    }
-    for WorkerStatus { worker, .. } in &status.workers {
-        workers.with_label_values(&[&*worker.offer.site, worker.phase.label()]).inc();
+        site.workers
+            .iter()
+            .for_each(|(state, &count)| workers.with_label_values(&[&*site.name, state]).set(count as f64));
     }
 
     let amounts = |owner: &str, name: &str, help: &str, values: Vec<(&str, Bounds)>| -> Result<()> {

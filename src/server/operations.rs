@@ -123,11 +123,11 @@ pub async fn workers(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<WorkerStatus>>, Problem> {
     let is = |wanted: &Option<String>, name: &str| wanted.as_ref().is_none_or(|wanted| wanted == name);
-    let all: Vec<_> = server.broker().workers().collect();
-    let wanted = all
-        .into_iter()
+    let broker = server.broker();
+    let wanted = broker
+        .workers(paging.after.as_deref().unwrap_or_default())
         .filter(|it| is(&filter.group, &it.worker.offer.group) && is(&filter.site, &it.worker.offer.site));
-    Ok(Json(paging.of(wanted, |status| status.worker.name.to_string())?))
+    Ok(Json(paging.of_rest(wanted, |status| status.worker.name.to_string())?))
 }
 
 /// Show a worker, also for 90 days after it has gone

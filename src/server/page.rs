@@ -35,8 +35,16 @@ impl Paging {
         let keyed = items.into_iter().map(|item| (key(&item), item));
         let mut rest: Vec<_> = keyed.filter(|(key, _)| self.after.as_ref().is_none_or(|after| key > after)).collect();
         rest.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let limit = self.limit()? as usize;
-        let next = (rest.len() > limit).then(|| rest[limit - 1].0.clone());
-        Ok(Page { items: rest.into_iter().take(limit).map(|(_, item)| item).collect(), next })
+        self.of_rest(rest.into_iter().map(|(_, item)| item), key)
+    }
+
+    /// For items that are already in order, and begin after `after`.
+    pub fn of_rest<T>(
+        &self,
+        mut rest: impl Iterator<Item = T>,
+        key: impl Fn(&T) -> String,
+    ) -> Result<Page<T>, Problem> {
+        let items: Vec<_> = rest.by_ref().take(self.limit()? as usize).collect();
+        Ok(Page { next: rest.next().and(items.last()).map(key), items })
     }
 }

@@ -45,12 +45,18 @@ pub async fn list(
     Query(filter): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<RequestStatus>>, Problem> {
+    let place =
+        |text: &str| text.split_once('_').and_then(|(time, id)| Some((Timestamp(time.parse().ok()?), id.into())));
+    let after = paging
+        .after
+        .as_deref()
+        .map(|text| place(text).ok_or(Problem::invalid("`after` is the last page's `next`")))
+        .transpose()?;
     let broker = server.broker();
-    let wanted = broker.requests().filter(|request| {
-        (request.end.is_none() || filter.ended == Some(true))
-            && filter.group.as_ref().is_none_or(|group| **group == *request.filing.group)
-    });
-    let Page { items, next } = paging.of(wanted, |request| format!("{:015}{}", request.filed.0, request.id))?;
+    let wanted = broker
+        .requests(after, filter.ended == Some(true))
+        .filter(|request| filter.group.as_ref().is_none_or(|group| **group == *request.filing.group));
+    let Page { items, next } = paging.of_rest(wanted, |request| format!("{}_{}", request.filed.0, request.id))?;
     Ok(Json(Page {
         items: items.into_iter().map(|request| broker.request(&request.id)).collect::<Result<_, _>>()?,
         next,

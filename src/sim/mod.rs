@@ -217,7 +217,11 @@ impl Simulation {
                 self.step(epoch, Event::Tick);
                 self.check_reasons(epoch);
                 self.send(epoch, true);
-                let has_news = self.processes.get(&epoch).is_some_and(|process| process.broker.has_news());
+                let broker = self.processes.get(&epoch).map(|process| &process.broker);
+                let has_news = broker.is_some_and(Broker::has_news);
+                if let Some(gap) = broker.map(Broker::least_gap).filter(|gap| has_news && !gap.is_zero()) {
+                    self.tick_by(epoch, now + gap);
+                }
                 let rest =
                     if self.pace.may_rest && !has_news && (!self.pace.minds_deadlines || self.world.is_all_busy()) {
                         ((now - self.quiet.1) / 4).min(LONGEST_REST)

@@ -66,13 +66,15 @@ fn workers_that_all_reach_their_lifetime_together_are_fenced_a_few_at_a_time() {
 
 #[test]
 fn a_collector_that_forgets_everything_costs_no_idle_worker_either() {
-    let mut scene = Scene::busy(20, "min_workers = 20");
-    scene.finish_first(10);
-    scene.trouble(Service::Collector, Trouble::Blank);
-    scene.run(minutes(60));
-    scene.mend();
-    scene.run(minutes(5));
-    assert_eq!(scene.count(ANY_CALL), 0);
+    for count in [2, 20] {
+        let mut scene = Scene::busy(count, &format!("min_workers = {count}"));
+        scene.finish_first(count / 2);
+        scene.trouble(Service::Collector, Trouble::Blank);
+        scene.run(minutes(180));
+        scene.mend();
+        scene.run(minutes(5));
+        assert_eq!(scene.count(ANY_CALL), 0);
+    }
 }
 
 #[test]

@@ -59,16 +59,40 @@ fn a_leader_that_freezes_before_it_hears_that_a_create_is_stored_never_sends_it(
 
 #[test]
 fn a_deposed_leaders_late_fence_is_lifted() {
-    let mut scene = Scene::full("preemption = 'fence'", "priority = 1");
-    scene.world.faults.held_up = Some(FENCE);
-    scene.submit("rival", 1);
+    let mut scene = Scene::busy(1, "");
+    let name = scene.vm(1).made.name.clone();
+    scene.world.perform(Action::Call(name, Call::Fence { only_if_idle: false, lifts: None }));
+    assert_eq!(scene.fenced(), 1);
     scene.run(seconds(10));
-    scene.befall(Mishap::Freeze { lasts: minutes(5), has_standby: true, stops_clock: true });
-    scene.remove_idle("rival");
+    assert_eq!(scene.fenced(), 0);
+}
+
+#[test]
+fn a_fence_that_the_store_has_lost_is_not_lifted_while_a_delete_could_be_on_its_way() {
+    let mut scene = Scene::busy(1, "idle_grace = '0s'");
+    scene.world.faults.held_up = Some(DELETE);
+    scene.finish_jobs();
+    scene.run(seconds(10));
+    scene.befall(Mishap::Restore(Default::default()));
+    scene.submit("juno", 1);
     scene.run(minutes(2));
     scene.mend();
-    scene.run(minutes(10));
-    assert_eq!((scene.store.epoch, scene.count(UNFENCE), scene.fenced()), (2, 1, 0));
+    scene.run(minutes(2));
+    assert_eq!((scene.idle("juno"), scene.world.jobs.all[1].starts), (0, 1));
+}
+
+#[test]
+fn what_was_read_before_a_stall_boots_nothing() {
+    let mut scene = Scene::busy(1, "limit = { workers = 1 }");
+    scene.submit("juno", 1);
+    scene.run(seconds(5));
+    scene.befall(Mishap::Freeze { lasts: minutes(30), has_standby: false, stops_clock: false });
+    scene.remove_idle("juno");
+    scene.finish_jobs();
+    scene.befall(Mishap::Vanish);
+    scene.world.faults.held_up = Some(|action| matches!(action, Action::ReadQueue(_)));
+    scene.run(minutes(31));
+    assert_eq!((scene.count(CREATE), scene.shown().workers.len()), (0, 0));
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod leading;
 mod ordering;
 mod preempting;
 mod scene;
+mod thrift;
 mod workers;
 
 pub use self::scene::*;

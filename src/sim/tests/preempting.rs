@@ -118,3 +118,21 @@ fn a_new_worker_is_not_given_back_while_its_job_is_counted_on_room_that_was_just
     scene.run(minutes(5));
     assert_eq!((scene.idle("rival"), scene.evictions(), scene.count(CREATE)), (0, 2, 2));
 }
+
+#[test]
+fn a_job_that_slips_onto_an_evicted_worker_has_the_rights_of_any_other() {
+    let mut scene = Scene::busy(1, "limit = { cpus = 1 }|min_runtime = '30m'\n[group.rival]\npriority = 1");
+    scene.run(minutes(30));
+    scene.world.faults.held_up =
+        Some(|action| matches!(action, Action::Call(_, Call::Fence { only_if_idle: true, .. })));
+    scene.submit("rival", 1);
+    scene.run(seconds(30));
+    let name = scene.vm(1).made.name.clone();
+    scene.world.perform(Action::Call(name, Call::Unfence(DrainId(1))));
+    scene.run(seconds(5));
+    scene.mend();
+    scene.run(minutes(25));
+    assert_eq!((scene.world.jobs.all[0].starts, scene.world.tally.kills, scene.evictions()), (2, 0, 1));
+    scene.run(minutes(15));
+    assert_eq!((scene.idle("rival"), scene.evictions()), (0, 2));
+}

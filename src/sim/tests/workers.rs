@@ -110,7 +110,7 @@ fn no_job_waits_for_a_worker_that_is_past_its_join_deadline() {
     let mut scene = Scene::new("");
     scene.submit("juno", 1);
     scene.run(seconds(10));
-    scene.vm(1).state = ServerState::Other("PAUSED".into());
+    (scene.vm(1).state, scene.pace.minds_deadlines) = (ServerState::Other("PAUSED".into()), true);
     scene.run(minutes(25));
     assert_eq!((scene.idle("juno"), scene.count(DELETE)), (0, 0));
 }

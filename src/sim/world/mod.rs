@@ -186,6 +186,12 @@ impl World {
             }
             Action::ReadNegotiator => Event::Negotiator(Ok(self.negotiator())),
             Action::ReadQueue(schedd) => Event::Queue(schedd.clone(), Ok(self.queue(&schedd))),
+            Action::ReadSubmitters => {
+                let waiting = self.jobs.waiting.iter().map(|&class| &self.jobs.classes[class].spec);
+                Event::Submitters(Ok(waiting
+                    .map(|spec| (self.jobs.schedds[spec.schedd].clone(), spec.group.to_string()))
+                    .collect()))
+            }
             Action::ReadSlots => Event::Slots(Ok(self.slots())),
             Action::Evaluate(questions) => {
                 Event::Answers(Ok(questions.iter().map(|question| self.judge(question)).collect()))

@@ -45,6 +45,11 @@ pub struct OpenStack {
     soft_deleted: Mutex<BTreeSet<ServerId>>,
 }
 
+struct Listed {
+    server: Server,
+    is_soft_deleted: bool,
+}
+
 impl OpenStack {
     pub fn new(name: &SiteName, site: &OpenStackSite, policy: &Policy, broker: &BrokerName) -> anyhow::Result<Self> {
         let group_images = policy.resource_groups().filter_map(|(_, group)| group.image.clone());
@@ -61,7 +66,7 @@ impl OpenStack {
     }
 
     /// Pages until one brings nothing new: Nova can cut a page short and leave out its next link.
-    async fn list(&self) -> Result<BTreeMap<ServerId, Value>, SiteError> {
+    async fn list(&self) -> Result<BTreeMap<ServerId, Listed>, SiteError> {
         let (mut servers, mut marker) = (BTreeMap::new(), None::<ServerId>);
         loop {
             let query: Vec<_> =
@@ -75,12 +80,17 @@ impl OpenStack {
             let before = servers.len();
             for server in page {
                 marker = server["id"].as_str().map(Into::into);
-                servers.extend(marker.clone().map(|id| (id, server)));
+                servers.extend(self.listed(&server));
             }
             if servers.len() == before {
                 return Ok(servers);
             }
         }
+    }
+
+    fn listed(&self, json: &Value) -> Option<(ServerId, Listed)> {
+        let server = servers::server(json, &self.tag, &self.name, &self.sites)?;
+        Some((server.id.clone(), Listed { server, is_soft_deleted: json["status"] == "SOFT_DELETED" }))
     }
 
     async fn quota(&self) -> Result<Quota, SiteError> {
@@ -124,12 +134,11 @@ impl Cloud for OpenStack {
                     response => server = response.success()?.body["server"].clone(),
                 }
             }
-            listed.insert(id.clone(), server);
+            listed.extend(self.listed(&server));
         }
         *self.soft_deleted.lock().await =
-            listed.iter().filter(|(_, json)| json["status"] == "SOFT_DELETED").map(|(id, _)| id.clone()).collect();
-        reading.servers =
-            listed.values().filter_map(|json| servers::server(json, &self.tag, &self.name, &self.sites)).collect();
+            listed.iter().filter(|(_, it)| it.is_soft_deleted).map(|(id, _)| id.clone()).collect();
+        reading.servers = listed.into_values().map(|it| it.server).collect();
         Ok(reading)
     }
 

@@ -1,0 +1,62 @@
+//! Booting and keeping no more than is of use, and reading no more than a schedd can afford.
+
+use super::*;
+
+#[test]
+fn a_backlog_that_is_gone_before_a_worker_could_join_boots_none() {
+    for (jobs, boots) in [(170, false), (600, true)] {
+        let mut scene = Scene::new("idle_grace = '1h'");
+        scene.submit_as(&job("juno"), 4, seconds(1));
+        scene.run(minutes(1));
+        scene.ask(Order::Pause(PauseTarget::default(), None));
+        scene.submit_as(&job("juno"), jobs, seconds(1));
+        scene.run(seconds(30));
+        scene.ask(Order::Resume(PauseTarget::default()));
+        scene.run(seconds(2));
+        assert!(scene.reasons().iter().any(|(reason, _)| reason == "turnover"), "{:?}", scene.reasons());
+        scene.run(minutes(2));
+        assert_eq!((scene.count(CREATE) > 4, scene.idle("juno")), (boots, 0));
+    }
+}
+
+#[test]
+fn auto_grace_learns_to_bridge_short_gaps_and_not_to_wait_out_long_ones() {
+    let rounds = |gap| {
+        let mut scene = Scene::new("");
+        scene.pace.minds_deadlines = true;
+        for round in 0..20 {
+            if round == 12 {
+                (scene.log, scene.world.tally.groups.get_mut("juno").unwrap().held) = (Some(Vec::new()), 0.0);
+            }
+            scene.submit("juno", 1);
+            scene.run(minutes(1));
+            scene.finish_jobs();
+            scene.run(gap);
+        }
+        (scene.count(CREATE), scene.world.tally.groups["juno"].held as u64 / 8)
+    };
+    assert_eq!(rounds(seconds(30)).0, 0, "a gap of 30 s is longer than a boot, and cheaper");
+    let (boots, held) = rounds(minutes(5));
+    assert!(boots == 8 && held < 80, "{boots} boots, each held for {held} s");
+}
+
+#[test]
+fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_at_once_for_a_new_submitter() {
+    let mut scene = Scene::new("limit = { workers = 0 }\n[group.other]");
+    scene.pace.may_rest = false;
+    scene.world.faults.held_up = Some(|action| {
+        static IS_FIRST_TRY: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(true);
+        matches!(action, Action::ReadQueue(_)) && IS_FIRST_TRY.fetch_not(std::sync::atomic::Ordering::Relaxed)
+    });
+    scene.submit("juno", 5);
+    scene.run(minutes(1));
+    scene.log = Some(Vec::new());
+    for boots in 1..=10 {
+        scene.submit("other", 1);
+        scene.run(seconds(4));
+        assert_eq!(scene.count(CREATE), boots);
+        scene.run(seconds(86));
+    }
+    let reads = scene.count(|action| matches!(action, Action::ReadQueue(_)));
+    assert!(reads <= 900 / 18, "{reads} reads of a second each");
+}
