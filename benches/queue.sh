@@ -47,11 +47,13 @@ for place in beside remote; do
     [[ $place == beside ]] || export _CONDOR_JOB_QUEUE_LOG=/dev/null/none
     serve
     until "$updraft" status 2>/dev/null | grep -w 100000 >/dev/null; do sleep 1; done
-    echo "$place: the schedd is busy for $(busy "${QUEUE_SECONDS:-90}") thousandths of the time, its own work included"
+    echo "$place: the schedd is busy for $(busy "${QUEUE_SECONDS:-180}") thousandths of the time, its own work included"
     submit sys $'request_memory = 100\nqueue'
     began=$(milliseconds)
     until (($(boots))); do sleep 0.05; done
     echo "$place: another group's job starts a boot after $(($(milliseconds) - began)) ms"
-    until [[ -z $(condor_q sys -af ProcId) && $("$updraft" worker list --json) == '[]' ]]; do sleep 5; done
+    condor_rm sys >/dev/null || true
     kill $broker && wait $broker
+    stop_local_workers
+    rm -rf "$LAB_DIR"/{workers,updraft.db*}
 done

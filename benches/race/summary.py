@@ -5,10 +5,19 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-COLUMNS = (
-    "first_create_s wait_mean_s idle_core_s vms_booted vms_unused vms_left jobs_restarted jobs_unfinished "
-    "nova_calls cpu_s peak_rss_mib"
-).split()
+COLUMNS = [
+    "first_create_s",
+    "wait_mean_s",
+    "idle_core_s",
+    "vms_booted",
+    "vms_unused",
+    "vms_left",
+    "jobs_restarted",
+    "jobs_unfinished",
+    "nova_calls",
+    "cpu_s",
+    "peak_rss_mib",
+]
 
 
 def main() -> None:

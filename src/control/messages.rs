@@ -17,7 +17,8 @@ pub enum Event {
     Queue(ScheddName, Reading<Queue>),
     /// Unasked, for the schedd on this host: it has written to its queue, or is being watched from now on.
     Touched(ScheddName),
-    Submitters(Reading<Submitters>),
+    /// `None` if nothing has been submitted since the same was last asked.
+    Arrivals(ScheddName, Reading<Option<Vec<JobClass>>>),
     Slots(Reading<Slots>),
     Answers(Reading<Vec<Answer>>),
     /// A worker's usable size, and its ad.
@@ -63,7 +64,8 @@ pub enum Action {
     ReadDirectory,
     ReadNegotiator,
     ReadQueue(ScheddName),
-    ReadSubmitters,
+    /// The idle jobs of the clusters after this one, which costs far less than the whole queue.
+    ReadArrivals(ScheddName, u64),
     ReadSlots,
     Evaluate(Vec<Question>),
     Learn(WorkerName),
@@ -125,7 +127,7 @@ impl Action {
             Self::ReadDirectory => Event::Directory(Err(text)),
             Self::ReadNegotiator => Event::Negotiator(Err(text)),
             Self::ReadQueue(schedd) => Event::Queue(schedd, Err(text)),
-            Self::ReadSubmitters => Event::Submitters(Err(text)),
+            Self::ReadArrivals(schedd, _) => Event::Arrivals(schedd, Err(text)),
             Self::ReadSlots => Event::Slots(Err(text)),
             Self::Evaluate(_) => Event::Answers(Err(text)),
             Self::Learn(worker) => Event::Learnt(worker, Err(text)),

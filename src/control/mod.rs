@@ -3,6 +3,7 @@
 //! It does no I/O and reads no clock. Each action that it asks for comes back as exactly one event.
 
 mod accounts;
+mod arrivals;
 mod breakers;
 mod calls;
 mod deadlines;
@@ -160,7 +161,14 @@ impl Broker {
     /// Events only change what is known. Decisions wait for a tick, so a burst of news costs one pass.
     pub fn step(&mut self, event: Event, now: Timestamp) -> Effects {
         self.now = now;
-        self.has_news |= !matches!(event, Event::Tick | Event::Touched(_) | Event::Submitters(_));
+        self.has_news |= !matches!(
+            event,
+            Event::Tick
+                | Event::Touched(_)
+                | Event::Arrivals(_, Ok(None))
+                | Event::Rescheduled(_)
+                | Event::AdsRemoved(_)
+        );
         match event {
             Event::Tick => self.tick(),
             Event::Store { is_up } => self.is_store_up = is_up,
@@ -169,7 +177,7 @@ impl Broker {
             Event::Negotiator(reading) => self.on_negotiator(reading),
             Event::Queue(schedd, reading) => self.on_queue(&schedd, reading),
             Event::Touched(schedd) => self.on_touched(&schedd),
-            Event::Submitters(reading) => self.on_submitters(reading),
+            Event::Arrivals(schedd, reading) => self.on_arrivals(&schedd, reading),
             Event::Slots(reading) => self.on_slots(reading),
             Event::Answers(reading) => self.on_answers(reading),
             Event::Learnt(worker, reading) => self.on_learnt(&worker, reading),

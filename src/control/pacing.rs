@@ -3,13 +3,11 @@
 
 use std::time::Duration;
 
-use super::{Action, Broker, Reading, pool_view::Schedd};
+use super::{Action, Broker, pool_view::Schedd};
 use crate::model::*;
 
 /// A change in a queue shows in the slots within this time.
 const ECHO: Duration = seconds(5);
-/// A queue that is read less often than this is watched through its submitters' ads.
-const SLOW: Duration = seconds(3);
 
 impl Schedd {
     fn interval(&self) -> Duration {
@@ -38,9 +36,8 @@ impl Broker {
         actions.extend(pool.negotiator_poll.start(minutes(1), now).then_some(Action::ReadNegotiator));
         for (name, schedd) in &mut pool.schedds {
             actions.extend(schedd.poll.start(schedd.interval(), now).then(|| Action::ReadQueue(name.clone())));
+            actions.extend(schedd.look_for_arrivals(now).map(|after| Action::ReadArrivals(name.clone(), after)));
         }
-        let has_slow = pool.schedds.values().any(|schedd| schedd.poll.earned_rest() > SLOW);
-        actions.extend((has_slow && pool.submitters_poll.start(seconds(1), now)).then_some(Action::ReadSubmitters));
         actions.extend(pool.slots_poll.start(interval, now).then_some(Action::ReadSlots));
     }
 
@@ -61,29 +58,6 @@ impl Broker {
     }
 
     pub(super) fn on_touched(&mut self, name: &ScheddName) {
-        let Some(schedd) = self.pool.schedds.get_mut(name) else { return };
-        // In a queue that stood still, this is most likely a submit.
-        if schedd.touched.replace(self.now).is_some_and(|before| self.now - before > ECHO)
-            && schedd.poll.earned_rest() > SLOW
-        {
-            schedd.poll.rush();
-        }
-    }
-
-    pub(super) fn on_submitters(&mut self, reading: Reading<Submitters>) {
-        let pool = &mut self.pool;
-        let Some((submitters, _)) =
-            pool.submitters_poll.finish("the submitters", reading, self.now, &mut self.effects.notes)
-        else {
-            return;
-        };
-        for (name, _) in pool.submitters.iter().flat_map(|before| submitters.difference(before)) {
-            pool.schedds
-                .get_mut(name)
-                .filter(|schedd| schedd.poll.earned_rest() > SLOW)
-                .into_iter()
-                .for_each(|schedd| schedd.poll.rush());
-        }
-        pool.submitters = Some(submitters);
+        self.pool.schedds.get_mut(name).into_iter().for_each(|schedd| schedd.touched = Some(self.now));
     }
 }

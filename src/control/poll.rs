@@ -6,7 +6,7 @@ use super::Note;
 use crate::model::{SourceStatus, Timestamp, seconds};
 
 /// A source gets this many times the cost of a query to itself.
-const REST_PER_COST: u32 = 19;
+const REST_PER_COST: u32 = 24;
 /// What starting a tool costs on our side, and not on the source's.
 const OWN_COST: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = seconds(30);
@@ -24,8 +24,6 @@ pub struct Poll {
     error: Option<String>,
     failures: u32,
     is_hurried: bool,
-    is_rushed: bool,
-    debt: Duration,
     /// The longest rest that was meant to follow the last reading.
     rest: Duration,
 }
@@ -34,24 +32,12 @@ impl Poll {
     /// Starts a reading if one is due, at the pace that the source can afford.
     pub fn start(&mut self, interval: Duration, now: Timestamp) -> bool {
         let wanted = if self.is_hurried { Duration::ZERO } else { interval };
-        let due = self.answered.unwrap_or(now) + wanted.max(self.earned_rest()) + self.debt;
-        let is_early = self.is_rushed && self.debt.is_zero();
-        let starts =
-            self.start_after(if is_early { Duration::ZERO } else { wanted.max(self.earned_rest()) + self.debt }, now);
-        if starts {
-            (self.is_rushed, self.debt) = (false, if is_early { due - now } else { Duration::ZERO });
-        }
-        starts
+        self.start_after(wanted.max(self.earned_rest()), now)
     }
 
     /// What a reading of this source must be followed by.
     pub fn earned_rest(&self) -> Duration {
-        self.cost().saturating_sub(OWN_COST) * REST_PER_COST
-    }
-
-    /// The next reading comes at once, and the one after it makes up for the rest that was cut short.
-    pub fn rush(&mut self) {
-        self.is_rushed = true;
+        rest_for(self.cost())
     }
 
     /// Starts a reading if the last ended `rest` ago. After a failure it backs off instead.
@@ -134,6 +120,10 @@ impl Poll {
     pub fn status(&self, name: String, now: Timestamp) -> SourceStatus {
         SourceStatus { name, fresh: self.is_fresh(now), last_read: self.read_at, error: self.error.clone() }
     }
+}
+
+pub fn rest_for(cost: Duration) -> Duration {
+    cost.saturating_sub(OWN_COST) * REST_PER_COST
 }
 
 pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Action, Broker, Reading, occupancy::ScheddJobs, poll::Poll, room::FreeRoom};
+use super::{Action, Broker, Reading, arrivals::Arrivals, occupancy::ScheddJobs, poll::Poll, room::FreeRoom};
 use crate::model::*;
 
 /// A restarted collector takes minutes to relearn its schedds, and their jobs run on meanwhile.
@@ -17,8 +17,6 @@ pub struct PoolView {
     pub daemons_poll: Poll,
     pub negotiator_poll: Poll,
     pub slots_poll: Poll,
-    pub submitters_poll: Poll,
-    pub submitters: Option<Submitters>,
     /// Since when the collector has listed some schedd in each answer. One that lists none has lost its ads.
     pub listing_since: Option<Timestamp>,
     pub negotiator: Negotiator,
@@ -34,6 +32,7 @@ pub struct Schedd {
     pub queue: Queue,
     pub ad: ScheddAd,
     pub jobs: ScheddJobs,
+    pub arrivals: Arrivals,
     /// When it last wrote to its queue, if that can be seen from here.
     pub touched: Option<Timestamp>,
     listed: Timestamp,
@@ -111,15 +110,15 @@ impl Broker {
     pub(super) fn on_queue(&mut self, name: &ScheddName, reading: Reading<Queue>) {
         let Some(schedd) = self.pool.schedds.get_mut(name) else { return };
         match schedd.poll.finish(format_args!("schedd {name}"), reading, self.now, &mut self.effects.notes) {
-            Some((queue, _)) => {
-                if self.watches.observe(&queue.classes, self.now) {
-                    self.pool.slots_poll.hurry();
-                }
+            Some((queue, began)) => {
                 // A hold of ours may have landed late, or be an earlier leader's.
                 if queue.held != schedd.queue.held && !queue.held.is_empty() {
                     schedd.jobs.poll.hurry();
                 }
-                schedd.queue = queue;
+                schedd.set_queue(queue, began);
+                if self.watches.observe(&schedd.queue.classes, self.now) {
+                    self.pool.slots_poll.hurry();
+                }
             }
             None if schedd.poll.read_at.is_some_and(|read| self.now - read > TRUST_STALE_QUEUE) => {
                 schedd.queue.classes.clear();

@@ -41,7 +41,9 @@ impl Executor {
             Action::ReadDirectory => Event::Directory(reading(directory::read(&self.policy).await)),
             Action::ReadNegotiator => Event::Negotiator(reading(pool.negotiator().await)),
             Action::ReadQueue(schedd) => Event::Queue(schedd.clone(), reading(pool.queue(&schedd).await)),
-            Action::ReadSubmitters => Event::Submitters(reading(pool.submitters().await)),
+            Action::ReadArrivals(schedd, after) => {
+                Event::Arrivals(schedd.clone(), reading(pool.arrivals(&schedd, after).await))
+            }
             Action::ReadSlots => Event::Slots(reading(pool.slots().await)),
             Action::Evaluate(questions) => Event::Answers(reading(pool.evaluate(&questions).await)),
             Action::Learn(worker) => Event::Learnt(worker.clone(), reading(pool.learn(&worker).await)),

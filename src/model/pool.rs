@@ -43,13 +43,12 @@ impl Negotiator {
     }
 }
 
-/// Those that have idle jobs, as the collector knows them at no cost to their schedds.
-pub type Submitters = BTreeSet<(ScheddName, String)>;
-
 /// One schedd's jobs.
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
     pub classes: Vec<JobClass>,
+    /// The last cluster that has an idle job.
+    pub newest: u64,
     pub running: Vec<RunningJobs>,
     pub held: Vec<(Submitter, u64)>,
 }

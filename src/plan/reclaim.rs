@@ -47,7 +47,7 @@ pub struct Need<'o> {
     pub is_for_jobs: bool,
 }
 
-/// Needs that other groups' workers are open to alike, as long as each claims no less than the one before.
+/// Needs that other groups' workers are open to alike, but for the share that each claims.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Kind<'r> {
     site: Option<&'r SiteName>,
@@ -60,11 +60,10 @@ struct Kind<'r> {
 
 /// The donors that may still give to one kind of need. A donor only ever gets worse as it gives, so each is
 /// kept under a key that is no worse than its true one, and is looked at again only when it comes first.
-#[derive(Default)]
 struct Shortlist {
     donors: BTreeSet<(Option<Key>, usize)>,
-    /// The largest share that has been claimed of it.
-    share: Option<u64>,
+    /// Those that had nothing for a claim to this share, and may have for a lesser one.
+    spent: BTreeSet<(u64, usize)>,
 }
 
 pub struct Givers<'r> {
@@ -150,12 +149,14 @@ impl<'r> Givers<'r> {
                 .then(|| (shares.of(claimant).priority, need.offer.charge.times(compares_shares.into())));
             let shortage = Shortage { bound: if site.is_some() { Bound::Site } else { shortage.bound }, ..shortage };
             let kind = Kind { site, shortage, step, is_canary: need.is_canary, borrower };
-            let (list, share) = (
-                self.shortlists.entry(kind.clone()).or_default(),
-                if compares_shares { sortable(shares.share(claimant, claimed)) } else { 0 },
-            );
-            if list.share.replace(share).is_none_or(|before| share < before) {
-                list.donors = (0..count).map(|donor| (None, donor)).collect();
+            let everyone =
+                || Shortlist { donors: (0..count).map(|donor| (None, donor)).collect(), spent: BTreeSet::new() };
+            let list = self.shortlists.entry(kind.clone()).or_insert_with(everyone);
+            let share = if compares_shares { sortable(shares.share(claimant, claimed)) } else { 0 };
+            while let Some((_, donor)) =
+                list.spent.last().is_some_and(|&(at, _)| at > share).then(|| list.spent.pop_last()).flatten()
+            {
+                list.donors.insert((None, donor));
             }
             while let Some(&(key, donor)) = list.donors.iter().find(|&&(_, donor)| Some(donor) != own) {
                 let found = appraise(donor);
@@ -164,7 +165,10 @@ impl<'r> Givers<'r> {
                     break;
                 }
                 list.donors.remove(&(key, donor));
-                list.donors.extend(found.map(|(key, _)| (Some(key), donor)));
+                match found {
+                    Some((key, _)) => _ = list.donors.insert((Some(key), donor)),
+                    None => list.spent.extend(compares_shares.then_some((share, donor))),
+                }
             }
             kinds.extend(Some(kind).filter(|_| best.is_some()));
         }

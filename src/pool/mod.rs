@@ -41,6 +41,8 @@ pub struct Pool {
     pub policy: Arc<Policy>,
     tools: Tools,
     queues: Mutex<BTreeMap<ScheddName, queue::Memory>>,
+    /// For each schedd, the cluster that arrivals were last read after, and how many jobs it had been given by then.
+    arrivals: Mutex<BTreeMap<ScheddName, (u64, u64)>>,
     wanted: Mutex<Wanted>,
 }
 
@@ -80,6 +82,7 @@ impl Pool {
             policy,
             tools,
             queues: Mutex::default(),
+            arrivals: Mutex::default(),
             wanted: Mutex::new(wanted),
         })
     }

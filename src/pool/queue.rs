@@ -91,9 +91,27 @@ impl Pool {
                 Memory { queue: summarise(classes, &others), summarised: Instant::now() }
             }
         };
-        let queue = memory.queue.clone();
+        let queue = Queue { newest: ads.iter().filter_map(last_cluster).max().unwrap_or(0), ..memory.queue.clone() };
         self.queues.lock().expect("no panic while it is held").insert(schedd.clone(), memory);
         Ok(queue)
+    }
+
+    pub async fn arrivals(&self, schedd: &ScheddName, after: u64) -> Result<Option<Vec<JobClass>>> {
+        // The schedd's own ad has this count as it is now, and takes no walk over the queue.
+        let ads = self.tools.query("condor_status", &["-schedd", "-direct", schedd], "true", "JobsSubmitted").await?;
+        let state = (after, ads.first().and_then(|ad| ad.count("JobsSubmitted")).unwrap_or(0));
+        let known = || self.arrivals.lock().expect("no panic while it is held");
+        if known().get(schedd) == Some(&state) {
+            return Ok(None);
+        }
+        // The constraint is tried on each job, and then on each class, which has no ClusterId.
+        let ads = self
+            .group_by(schedd, &format!("(ClusterId > {after}) =!= false && {IDLE}"), &self.class_attributes())
+            .await?;
+        let mut classes: Vec<_> = ads.iter().map(|ad| class(schedd, ad)).collect();
+        self.add_shapes(&mut classes, BTreeMap::new()).await?;
+        known().insert(schedd.clone(), state);
+        Ok(Some(classes))
     }
 
     pub(super) async fn has_job(&self, schedd: &ScheddName, constraint: &str) -> Result<bool> {
@@ -183,6 +201,10 @@ pub(super) fn job_id(job: &Ad) -> String {
 
 pub(super) fn first_job(class: &Ad) -> String {
     class.text("JobIds").unwrap_or_default().split(' ').take(1).collect()
+}
+
+fn last_cluster(class: &Ad) -> Option<u64> {
+    class.text("JobIds")?.rsplit(' ').next()?.split('.').next()?.parse().ok()
 }
 
 fn draws(ad: &Ad) -> Draws {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use anyhow::Result;
 
 use super::{Pool, ad::Ad, hook, tool::Tools};
-use crate::model::{Daemons, Negotiator, ScheddAd, ScheddName, Submitters, seconds};
+use crate::model::{Daemons, Negotiator, ScheddAd, ScheddName, seconds};
 
 /// What a local worker takes from this host, so that it finds its programs and its network.
 const INHERITED: [&str; 13] = [
@@ -99,11 +99,6 @@ impl Pool {
             Some((ad.text("Name")?.into(), schedd))
         };
         Ok(Daemons { schedds: ads.iter().filter_map(schedd).collect() })
-    }
-
-    pub async fn submitters(&self) -> Result<Submitters> {
-        let ads = self.tools.query("condor_status", &["-submitters"], "IdleJobs > 0", "Name,ScheddName").await?;
-        Ok(ads.iter().filter_map(|ad| Some((ad.text("ScheddName")?.into(), ad.text("Name")?))).collect())
     }
 
     /// The schedd that this host would have, and the file that it writes each change of its queue to.

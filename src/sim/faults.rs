@@ -72,7 +72,10 @@ impl World {
         let services = match action {
             Action::Evaluate(_) | Action::ReadTemplates => vec![],
             Action::ReadDirectory => vec![Service::Directory],
-            Action::ReadQueue(schedd) | Action::ReadJobs(schedd, _) | Action::CallSchedd(schedd, _) => {
+            Action::ReadQueue(schedd)
+            | Action::ReadArrivals(schedd, _)
+            | Action::ReadJobs(schedd, _)
+            | Action::CallSchedd(schedd, _) => {
                 vec![Service::Schedd(schedd.clone())]
             }
             Action::FindJobs(schedds, _) | Action::ReadRuns(schedds) => {

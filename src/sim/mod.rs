@@ -235,6 +235,9 @@ impl Simulation {
                 if let Event::Queue(schedd, Ok(queue)) = &event {
                     process.shown.insert(schedd.clone(), queue.classes.iter().map(|class| class.idle).sum());
                 }
+                if let Event::Arrivals(schedd, _) = &event {
+                    process.shown.remove(schedd);
+                }
                 self.step(epoch, event);
                 // Those that come together are taken in together, as in the daemon.
                 self.tick_by(epoch, now + 2 * self.pace.latency);

@@ -87,7 +87,7 @@ impl Simulation {
         for (name, idle) in std::mem::take(&mut process.shown) {
             let is_its = |waiting: &&Waiting| matches!(&waiting.subject, Subject::Jobs { schedd, first_job: Some(_), .. } if *schedd == name);
             let explained: u64 = process.broker.waiting().iter().filter(is_its).map(|waiting| waiting.count).sum();
-            if explained != idle {
+            if explained < idle {
                 self.world.breaks(6, format!("{explained} of the {idle} idle jobs of {name} have a reason"));
             }
         }

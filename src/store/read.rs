@@ -17,8 +17,13 @@ type UsageColumns = (i64, String, String, f64, f64, f64, f64, f64, f64);
 impl Store {
     /// The first ones after a number, or with none the latest. Either way the oldest comes first.
     pub async fn events(&self, filter: &EventFilter, after: Option<u64>, limit: u64) -> Result<Vec<Entry>> {
-        let mut sql = "SELECT record FROM events WHERE number > $1 AND ($2 IS NULL OR group_name = $2) AND ".to_owned();
-        // Spelt out, so that the index is used.
+        let mut sql = "SELECT record FROM events WHERE number > $1 AND ".to_owned();
+        // Spelt out, so that the narrowest index is used.
+        sql += match (&filter.group, &filter.subject) {
+            (None, _) => "$2 IS NULL AND ",
+            (Some(_), None) => "group_name = $2 AND ",
+            (Some(_), Some(_)) => "group_name || '' = $2 AND ",
+        };
         sql += if filter.subject.is_some() { "subject = $3" } else { "$3 IS NULL" };
         sql += if after.is_some() { " ORDER BY number LIMIT $4" } else { " ORDER BY number DESC LIMIT $4" };
         let select = query_scalar(sqlx::AssertSqlSafe(sql)).bind(after.unwrap_or(0).min(i64::MAX as u64) as i64);

@@ -116,6 +116,14 @@ impl Suite<'_> {
         let class = queue(self).classes.pop().unwrap();
         assert_eq!((class.idle, class.shape.unwrap().cpus, &*class.submitter.stamp.unwrap().group), (3, 1, "juno"));
 
+        let newest = queue(self).newest;
+        let arrivals =
+            ask!(self.0, Action::ReadArrivals(schedd.clone(), newest - 1) => Event::Arrivals(_, Ok(Some(it))) => it);
+        assert_eq!(
+            Vec::from_iter(arrivals.iter().map(|new| (new.id, new.idle, new.shape))),
+            [(class.id, 1, class.shape)]
+        );
+
         let (worker, created) = self.create("c2", catalog.flavors["c2"]);
         let id = created.unwrap().server;
         assert_eq!(

@@ -41,7 +41,7 @@ fn auto_grace_learns_to_bridge_short_gaps_and_not_to_wait_out_long_ones() {
 }
 
 #[test]
-fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_at_once_for_a_new_submitter() {
+fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_its_new_jobs_at_once() {
     let mut scene = Scene::new("limit = { workers = 0 }\n[group.other]");
     scene.pace.may_rest = false;
     scene.world.faults.held_up = Some(|action| {
@@ -58,5 +58,5 @@ fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_at_once_for_a_new_subm
         scene.run(seconds(86));
     }
     let reads = scene.count(|action| matches!(action, Action::ReadQueue(_)));
-    assert!(reads <= 900 / 18, "{reads} reads of a second each");
+    assert!(reads <= 900 / 20, "{reads} reads of a second each");
 }

@@ -173,14 +173,18 @@ impl World {
         }
     }
 
-    pub(super) fn queue(&mut self, schedd: &ScheddName) -> Queue {
+    /// Each job is a cluster, whose number is one more than its index.
+    pub(super) fn queue(&mut self, schedd: &ScheddName, after: u64) -> Queue {
         let jobs = &self.jobs;
         let is_here = |class: &&Class| jobs.schedds[class.spec.schedd] == *schedd;
         let mut waiting: Vec<_> = jobs.waiting.iter().map(|&class| &jobs.classes[class]).filter(is_here).collect();
+        waiting.retain(|class| class.idle.last() >= Some(&(after as usize)));
         waiting.sort_by_key(|class| class.idle.first());
+        let newest = waiting.iter().filter_map(|class| class.idle.last()).max().map_or(0, |&last| last as u64 + 1);
         let show = |class: &Class| {
             let first_job = class.idle.first().map(|first| format!("{first}.0")).unwrap_or_default();
-            JobClass { idle: class.idle.len() as u64, first_job, ..class.shown.clone() }
+            let idle = if after == 0 { class.idle.len() } else { class.idle.range(after as usize..).count() };
+            JobClass { idle: idle as u64, first_job, ..class.shown.clone() }
         };
         // Only the running jobs that count against a limit matter.
         let licensed = jobs
@@ -201,7 +205,7 @@ impl World {
         let (classes, running, held): (Vec<_>, _, Vec<_>) =
             (waiting.into_iter().map(show).collect(), running.collect(), held.collect());
         let service = Service::Schedd(schedd.clone());
-        Queue { classes: self.as_answered(&service, classes), running, held: self.as_answered(&service, held) }
+        Queue { newest, classes: self.as_answered(&service, classes), running, held: self.as_answered(&service, held) }
     }
 
     /// The jobs of these schedds that they own up to.

@@ -185,12 +185,9 @@ impl World {
                 Event::Directory(Ok(self.as_answered(&Service::Directory, self.members.clone()).into_iter().collect()))
             }
             Action::ReadNegotiator => Event::Negotiator(Ok(self.negotiator())),
-            Action::ReadQueue(schedd) => Event::Queue(schedd.clone(), Ok(self.queue(&schedd))),
-            Action::ReadSubmitters => {
-                let waiting = self.jobs.waiting.iter().map(|&class| &self.jobs.classes[class].spec);
-                Event::Submitters(Ok(waiting
-                    .map(|spec| (self.jobs.schedds[spec.schedd].clone(), spec.group.to_string()))
-                    .collect()))
+            Action::ReadQueue(schedd) => Event::Queue(schedd.clone(), Ok(self.queue(&schedd, 0))),
+            Action::ReadArrivals(schedd, after) => {
+                Event::Arrivals(schedd.clone(), Ok(Some(self.queue(&schedd, after).classes)))
             }
             Action::ReadSlots => Event::Slots(Ok(self.slots())),
             Action::Evaluate(questions) => {

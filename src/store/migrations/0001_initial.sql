@@ -90,6 +90,7 @@ CREATE TABLE events (
 );
 
 CREATE INDEX events_by_time ON events (happened_at);
+CREATE INDEX events_by_group ON events (group_name, number);
 CREATE INDEX events_by_subject ON events (subject, number);
 
 -- `hash` is the SHA-256 of a secret of 256 random bits.
