@@ -73,8 +73,10 @@ impl Broker {
     /// What has been counted and not stored yet, for a report or a stop.
     pub fn close_accounts(&mut self) -> Effects {
         let accounts = &mut self.accounts;
-        accounts.stored_at = self.now;
-        accounts.held.retain(|(_, day), _| Day::of(self.now).0 - day.0 <= 366);
+        let today = Day::of(self.now);
+        if Day::of(std::mem::replace(&mut accounts.stored_at, self.now)) != today {
+            accounts.held.retain(|(_, day), _| today.0 - day.0 <= 366);
+        }
         let spent =
             std::mem::take(&mut accounts.unstored).into_iter().map(|(account, spent)| Write::Spent(account, spent));
         Effects { writes: spent.chain([Write::PastUsage(accounts.past.clone())]).collect(), ..Effects::default() }

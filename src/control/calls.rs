@@ -199,6 +199,7 @@ impl Broker {
             (Reply::Deleted(Ok(())), Phase::Deleting(_)) => {
                 worker.call_after = now + (now - worker.record.phase_since).clamp(REPEAT_DELETE, minutes(2));
             }
+            (Reply::Withheld, _) => worker.call_after = now + seconds(2),
             (Reply::Fenced(Err(error)), _) => retry_later(worker, "fencing", error),
             (Reply::Unfenced(Err(error)), _) => retry_later(worker, "unfencing", error),
             (Reply::Deleted(Err(error)), _) => retry_later(worker, "deleting", error.to_string()),

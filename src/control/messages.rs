@@ -45,6 +45,8 @@ pub enum Reply {
     Unfenced(Reading<()>),
     Console(Result<String, SiteError>),
     Deleted(Result<(), SiteError>),
+    /// The call never left this process, so it says nothing of the worker.
+    Withheld,
 }
 
 /// They go through an [`Outbox`](super::Outbox), which has the writes stored first.

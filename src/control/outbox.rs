@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use super::{Action, Effects, Event, record};
+use super::{Action, Call, Effects, Event, Reply, record};
 use crate::model::*;
 
 const NOT_STORED: &str = "the database did not put it on record in time";
@@ -55,9 +55,12 @@ impl<T> Released<T> {
     fn take(&mut self, parcel: &mut Parcel<T>, is_stored: bool, now: Timestamp) {
         self.askers.extend(parcel.askers.drain(..).map(|asker| (asker, is_stored)));
         for (decided, action) in parcel.actions.drain(..) {
-            match is_stored && now - decided <= LONGEST_WAIT {
-                true => self.actions.push(action),
-                false => self.events.push(action.failed(SiteError::refused(NOT_STORED))),
+            match action {
+                _ if is_stored && now - decided <= LONGEST_WAIT => self.actions.push(action),
+                Action::Call(worker, Call::Fence { .. } | Call::Unfence(_) | Call::Delete(..)) => {
+                    self.events.push(Event::Called(worker, Reply::Withheld))
+                }
+                _ => self.events.push(action.failed(SiteError::refused(NOT_STORED))),
             }
         }
     }

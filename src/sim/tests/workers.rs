@@ -24,6 +24,19 @@ fn a_server_in_error_keeps_its_running_job() {
 }
 
 #[test]
+fn a_fence_that_was_never_sent_is_no_sign_of_a_dead_startd() {
+    let mut scene = Scene::busy(1, "");
+    scene.finish_jobs();
+    scene.trouble(Service::Store, Trouble::Down);
+    scene.befall(Mishap::Error);
+    scene.run(minutes(20));
+    assert_eq!(scene.shown().workers[0].worker.phase, Phase::Fenced(Departure::Error));
+    scene.mend();
+    scene.run(minutes(1));
+    assert_eq!((scene.vms(), scene.count(FENCE) > 0), (0, true));
+}
+
+#[test]
 fn a_job_that_lands_just_before_the_fence_keeps_its_worker() {
     let mut scene = Scene::busy(1, "idle_grace = '5s'");
     scene.world.faults.held_up = Some(FENCE);

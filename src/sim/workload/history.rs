@@ -70,7 +70,8 @@ impl<'de> Visitor<'de> for Jobs<'_> {
 
 fn job(ad: &BTreeMap<String, Value>, workload: &mut Workload) -> Result<()> {
     let get = |name: &str| ad.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value);
-    let (number, text) = (|name| get(name)?.as_f64(), |name| Some(get(name)?.as_str()?.to_owned()));
+    let text = |name| Some(get(name)?.as_str()?.to_owned());
+    let number = |name| get(name)?.as_f64().or_else(|| serde_json::from_str(get(name)?.as_str()?).ok());
     let needed = |name| format!("a job has no {name}; give `condor_history -json` no `-attributes`, or more of them");
     let ran = number("CompletionDate").filter(|&end| end > 0.0).or(number("EnteredCurrentStatus"));
     let last_run = ran.zip(number("JobCurrentStartDate")).map(|(end, start)| end - start);

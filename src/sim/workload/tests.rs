@@ -46,6 +46,7 @@ fn a_trace_reads_the_same_however_it_is_saved() {
 fn a_history_gives_the_last_run_of_each_job_that_ran_on_a_worker() {
     assert_eq!(summary(&read(HISTORY).unwrap()), (vec![(50, 30.0, 2, 256)], 2));
     assert_eq!(read(format!("{HISTORY}\n{HISTORY}\n")).unwrap().jobs.len(), 2);
+    assert_eq!(read(HISTORY.replace(": 2,", ": \"2\",")).unwrap(), read(HISTORY).unwrap());
 }
 
 #[test]
