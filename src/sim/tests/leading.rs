@@ -91,7 +91,9 @@ fn what_was_read_before_a_stall_boots_nothing() {
     scene.finish_jobs();
     scene.befall(Mishap::Vanish);
     scene.world.faults.held_up = Some(|action| matches!(action, Action::ReadQueue(_)));
-    scene.run(minutes(31));
+    scene.run(minutes(30) + seconds(2));
+    assert!(scene.shown().sources.iter().any(|source| !source.fresh), "the queue is half an hour old");
+    scene.run(minutes(1));
     assert_eq!((scene.count(CREATE), scene.shown().workers.len()), (0, 0));
 }
 
