@@ -43,6 +43,7 @@ boots() { grep -c ' creating ' "$LAB_DIR/updraft.log" || true; }
 milliseconds() { echo $(($(date +%s%N) / 1000000)); }
 
 condor_version | head -1
+echo "no broker: the schedd is busy for $(busy "${QUEUE_SECONDS:-180}") thousandths of the time"
 for place in beside remote; do
     [[ $place == beside ]] || export _CONDOR_JOB_QUEUE_LOG=/dev/null/none
     serve

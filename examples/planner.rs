@@ -110,7 +110,7 @@ fn main() {
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<u64>().ok());
     println!(
-        "scale {scale}: {took:.0?} a pass, {} MiB with its input; {taken} workers taken, {evicted} of them evicted, {promised} promised",
+        "scale {scale}: {took:.2?} a pass, {} MiB with its input; {taken} workers taken, {evicted} of them evicted, {promised} promised",
         peak.unwrap_or(0) >> 10
     );
 }
