@@ -43,11 +43,11 @@ impl Broker {
             let worker =
                 Worker::name_in(&slot.slot).and_then(|name| self.fleet.workers.get(&name)).map(|worker| &worker.record);
             let preempted = worker.filter(|worker| worker.phase == Phase::Fenced(Departure::Preempted));
-            // It has slipped in while the fence was lifted for a check, and has the rights of any other job.
-            let newcomer = preempted.filter(|worker| now - worker.phase_since > slot.running_for + seconds(5));
+            let (key, is_evicted) = ((slot.slot.clone(), job.clone()), self.evictions.has_record(slot, now));
+            // No ad showed it when the others were evicted, or it has slipped in while the fence was lifted for a
+            // check. It has the rights of any other job.
+            let newcomer = preempted.filter(|_| !is_evicted && !old.contains_key(&key));
             reopened.extend(newcomer.map(|worker| worker.name.clone()));
-            let is_evicted = self.evictions.has_record(slot, now) || (preempted.is_some() && newcomer.is_none());
-            let key = (slot.slot.clone(), job.clone());
             let Some(mut deadline) = old.remove(&key).or(is_evicted.then(Deadline::default)) else { continue };
             let is_paused = slot.home.as_ref().is_some_and(|home| self.spares_jobs(home, worker));
             let jobs = self.jobs_of(&job.schedd).filter(|_| !is_paused);

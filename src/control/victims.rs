@@ -159,7 +159,9 @@ impl Broker {
             return None;
         }
         let mut records = Vec::new();
-        for (slot, job) in victim.occupants.iter().filter_map(|slot| Some((slot, slot.job.as_ref()?))) {
+        for slot in victim.occupants {
+            // Its job may have started since this ad. If not, the drain ends the claim.
+            let job = slot.job.as_ref()?;
             let jobs =
                 self.jobs_of(&job.schedd).filter(|jobs| jobs.asked.has_victims && jobs.asked.ids.contains(&job.id))?;
             let protection = self.protection(slot, victim.host).filter(|_| victim.claimant.ground != Ground::Operator);
