@@ -1,5 +1,5 @@
-//! When the pool is read. A cheap sign comes before a costly query where there is one, and no schedd
-//! gives more than a twentieth of its time.
+//! When the pool is read. A cheap sign comes before a costly query where there is one, and a schedd
+//! rests in proportion to what it costs to read.
 
 use std::time::Duration;
 

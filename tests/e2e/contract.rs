@@ -155,8 +155,11 @@ impl Suite<'_> {
         let victim = self.until("the jobs to retire", |suite| occupants(suite, SlotState::Retiring)).remove(0);
         assert!(drain.is_ours && victim.parent == Worker::slot(&worker.name) && victim.home == Some("juno".into()));
         let job = self.hold_and_release(victim);
-        let slot = self.until("the ad to show one job", |suite| suite.slot(&worker).filter(|slot| slot.jobs == 1));
-        assert_eq!((slot.free.cpus, queue(self).classes[0].idle), (1, 2), "no job starts behind a fence");
+        // A schedd shows a job as running while it tries a claim that the startd then refuses.
+        self.until("no job to start behind the fence", |suite| {
+            let slot = suite.slot(&worker).filter(|slot| (slot.jobs, slot.free.cpus) == (1, 1));
+            slot.filter(|_| queue(suite).classes[0].idle == 2)
+        });
 
         assert!(
             matches!(self.call(&worker, Call::Unfence(DrainId(drain.id.0 + 1))), Reply::Unfenced(Err(_))),

@@ -100,7 +100,7 @@ fn a_full_cloud_is_taken_back(crashes: &[&str]) {
     wait_until("the records", || {
         evictions(&world) == ["1.0 hold waiting", "2.0 hold waiting", "3.0 vacate waiting", "6.0 vacate waiting"]
     });
-    assert_eq!(world.jobs(ALICE, "JobStatus"), ["1", "1", "1", "5", "2", "1"]);
+    wait_until("the displaced jobs to be idle", || world.jobs(ALICE, "JobStatus") == ["1", "1", "1", "5", "2", "1"]);
     wait_until("the shares", || {
         world
             .status()
