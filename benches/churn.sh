@@ -32,14 +32,13 @@ EOT
 "$updraft" hook install --yes >/dev/null
 serve
 
-submit() { (cd / && runuser -u "$1" -- condor_submit -terse - >/dev/null); }
 common='transfer_executable = false
 should_transfer_files = yes
 request_memory = 100
 request_disk = 1M'
 install -m 666 /dev/null "$LAB_DIR/ends"
 awk -v jobs="$jobs" -v longest="${LONGEST:-60}" 'BEGIN { srand(1); for (n = 0; n < jobs; n++) print 1 + rand() * (n % 2 ? longest - 1 : 5) }' >"$LAB_DIR/seconds"
-submit bin <<EOT
+submit_as bin <<EOT
 $common
 initialdir = /tmp
 executable = /bin/sh
@@ -51,7 +50,7 @@ while (($(count 'Owner == "bin"'))); do
     kill -0 $broker
     if (($(count 'Owner == "sys"') == 0 && $(count 'Owner == "bin" && JobStatus == 2') > 36)) &&
         (($(grep -c ' evicting ' "$LAB_DIR/updraft.log") < ${HOLDS:-600})); then
-        submit sys <<<"$common"$'\nexecutable = /bin/true\nrequest_cpus = 12\nqueue 4'
+        submit_as sys <<<"$common"$'\nexecutable = /bin/true\nrequest_cpus = 12\nqueue 4'
     fi
     sleep 1
 done

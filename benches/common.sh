@@ -21,4 +21,6 @@ serve() {
     broker=$!
 }
 
+submit_as() { (cd / && runuser -u "$1" -- condor_submit -terse - >/dev/null); } # user; the description is on stdin
+milliseconds() { echo $(($(date +%s%N) / 1000000)); }
 median() { sort -n | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }

@@ -25,7 +25,7 @@ printf '%s\n' 'NEGOTIATOR_INTERVAL = 60' 'SCHEDD_INTERVAL = 300' 'SCHEDD_MIN_INT
 "$updraft" hook install --yes >/dev/null
 submit() { # user, lines
     printf 'executable = /bin/true\ntransfer_executable = false\nshould_transfer_files = yes\ninitialdir = /tmp\nrequest_disk = 1M\n%s\n' "$2" |
-        (cd / && runuser -u "$1" -- condor_submit -terse - >/dev/null)
+        submit_as "$1"
 }
 for cpus in 1 2 4 8; do
     submit bin "request_cpus = $cpus"$'\n'"request_memory = \$(size)"$'\n'"queue 500 size in ($(seq -s, 128 128 6400))"
@@ -40,7 +40,6 @@ busy() { # seconds; prints the CPU of the schedd and of the workers that it fork
     echo $(((ticks[1] - ticks[0]) * 1000 / $(getconf CLK_TCK) / $1))
 }
 boots() { grep -c ' creating ' "$LAB_DIR/updraft.log" || true; }
-milliseconds() { echo $(($(date +%s%N) / 1000000)); }
 
 condor_version | head -1
 echo "no broker: the schedd is busy for $(busy "${QUEUE_SECONDS:-180}") thousandths of the time"

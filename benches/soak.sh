@@ -78,7 +78,6 @@ restart() {
         kill -KILL "$(pgrep -P "$(<"$LAB_DIR/cm/pid")" -f "condor_$1")"
     fi
 }
-milliseconds() { echo $(($(date +%s%N) / 1000000)); }
 
 RANDOM=1 SECONDS=0 submitted=0 kills=0 next_submit=0 next_kill=10 killed_at=''
 services=(collector schedd postgres collector schedd postgres) restarts=0
