@@ -19,6 +19,7 @@ bench: build
 	$(TARGET_DIR)/release/examples/planner 10
 	benches/fleet.sh $(TARGET_DIR)/release/updraft $(TARGET_DIR)/release/examples/fleet sid
 	benches/queue.sh $(TARGET_DIR)/release/updraft sid
+	benches/claim.sh $(TARGET_DIR)/release/updraft sid
 	$(if $(TRACE),benches/sharing.sh $(TARGET_DIR)/release/updraft $(TRACE))
 	benches/race/run.sh $(TARGET_DIR)/release/updraft sid
 

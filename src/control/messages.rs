@@ -16,7 +16,7 @@ pub enum Event {
     Negotiator(Reading<Negotiator>),
     Queue(ScheddName, Reading<Queue>),
     /// Unasked, for the schedd on this host: it has written to its queue, or is being watched from now on.
-    Touched(ScheddName),
+    Touched(ScheddName, Touch),
     /// `None` if nothing has been submitted since the same was last asked.
     Arrivals(ScheddName, Reading<Option<Vec<JobClass>>>),
     Slots(Reading<Slots>),

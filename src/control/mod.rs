@@ -164,7 +164,7 @@ impl Broker {
         self.has_news |= !matches!(
             event,
             Event::Tick
-                | Event::Touched(_)
+                | Event::Touched(..)
                 | Event::Arrivals(_, Ok(None))
                 | Event::Rescheduled(_)
                 | Event::AdsRemoved(_)
@@ -176,7 +176,7 @@ impl Broker {
             Event::Directory(reading) => self.on_directory(reading),
             Event::Negotiator(reading) => self.on_negotiator(reading),
             Event::Queue(schedd, reading) => self.on_queue(&schedd, reading),
-            Event::Touched(schedd) => self.on_touched(&schedd),
+            Event::Touched(schedd, touch) => self.on_touched(schedd, touch),
             Event::Arrivals(schedd, reading) => self.on_arrivals(&schedd, reading),
             Event::Slots(reading) => self.on_slots(reading),
             Event::Answers(reading) => self.on_answers(reading),

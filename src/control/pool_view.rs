@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Action, Broker, Reading, arrivals::Arrivals, occupancy::ScheddJobs, poll::Poll, room::FreeRoom};
+use super::{
+    Action, Broker, Reading, arrivals::Arrivals, occupancy::ScheddJobs, pacing::Touches, poll::Poll, room::FreeRoom,
+};
 use crate::model::*;
 
 /// A restarted collector takes minutes to relearn its schedds, and their jobs run on meanwhile.
@@ -21,6 +23,8 @@ pub struct PoolView {
     pub listing_since: Option<Timestamp>,
     pub negotiator: Negotiator,
     pub schedds: BTreeMap<ScheddName, Schedd>,
+    /// Of the schedds whose writes can be seen from here.
+    pub touches: BTreeMap<ScheddName, Touches>,
     pub machines: BTreeMap<String, Machine>,
     reschedule_poll: Poll,
     pub wants_reschedule: bool,
@@ -33,8 +37,6 @@ pub struct Schedd {
     pub ad: ScheddAd,
     pub jobs: ScheddJobs,
     pub arrivals: Arrivals,
-    /// When it last wrote to its queue, if that can be seen from here.
-    pub touched: Option<Timestamp>,
     listed: Timestamp,
 }
 

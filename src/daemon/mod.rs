@@ -108,7 +108,8 @@ impl Daemon {
             .for_each(|timer| timer.set_missed_tick_behavior(MissedTickBehavior::Delay));
         let (touched, mut touches) = mpsc::channel(1);
         if let Some((schedd, log)) = self.view.executor().pool.own_schedd() {
-            tokio::spawn(queue_log::watch(schedd, log.into(), touched));
+            let log = PathBuf::from(log);
+            std::thread::spawn(move || queue_log::watch(&schedd, &log, &touched));
         }
         let mut next_tick = Instant::now();
         loop {
@@ -118,7 +119,7 @@ impl Daemon {
                 () = tokio::time::sleep_until(next_tick) => {}
                 Some(event) = self.tasks.join_next() => self.step(event?),
                 Some(errand) = self.errands.recv() => self.run_errand(errand),
-                Some(schedd) = touches.recv() => self.step(Event::Touched(schedd)),
+                Some((schedd, touch)) = touches.recv() => self.step(Event::Touched(schedd, touch)),
                 Some(news) = self.news.recv() => self.hear(news)?,
                 _ = renewal.tick() => is_renewal = true,
                 _ = pruning.tick() => self.prune(),

@@ -43,6 +43,15 @@ impl Negotiator {
     }
 }
 
+/// What a schedd has written to its queue. Each may come with those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Touch {
+    Other,
+    Ended,
+    /// A job is idle or held, and was not before.
+    Queued,
+}
+
 /// One schedd's jobs.
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
