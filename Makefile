@@ -1,10 +1,10 @@
 CLOUD ?= local
 # Debian's sid has HTCondor 25, and trixie has 23.9.
 TESTS = cargo test --locked --test e2e -- --test-threads 4
-SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
+SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh deploy/*/*.sh scripts/*.sh src/pool/templates/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
 TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: bench build demo lint soak test test-all
+.PHONY: bench build demo lint package soak test test-all test-guest
 
 build:
 	cargo build --locked --release
@@ -25,10 +25,13 @@ bench: build
 
 demo:
 	cargo build --locked
-	scripts/demo.sh $(TARGET_DIR)/debug/updraft $(CLOUD)
+	STAY=$(STAY) scripts/demo.sh $(TARGET_DIR)/debug/updraft $(CLOUD)
 
 lint:
 	scripts/lint.sh $(SHELL_SCRIPTS)
+
+package:
+	scripts/package.sh $(TARGET_DIR)/packages
 
 soak: build
 	cargo run --locked --release --example soak 0 20000
@@ -41,3 +44,7 @@ test: lint
 
 test-all: test
 	tests/lab/run.sh trixie $(TESTS)
+
+test-guest:
+	cargo test --locked --test e2e --no-run
+	tests/lab/guest.sh sid cargo test --locked --test e2e a_real_guest -- --ignored --nocapture

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # In a private pool one group fills the cloud, and another takes its guarantee back: demo.sh UPDRAFT [openstack]
+# With STAY=1 it then goes on submitting jobs until Ctrl-C, for people to play with.
 set -euo pipefail
 umask 022
 # shellcheck source=tests/lab/common.sh
@@ -67,10 +68,13 @@ min_runtime = "5s"
 
 [group.juno]
 members = ["$user"]
+guarantee = { cpus = 2 }
+limit = { cpus = 8 }
 
 [group.lhaaso]
 members = ["$user"]
 guarantee = { cpus = 4 }
+limit = { cpus = 6 }
 EOF
 
 say "Starting a private HTCondor pool with updraft's hook, and the broker"
@@ -80,6 +84,11 @@ printf 'include : %s\n' "$LAB_DIR"/hook/{schedd,collector}.conf >"$LAB_DIR/hook.
 eval "$("$lab/condor.sh" env)"
 "$updraft" serve 2>"$LAB_DIR/updraft.log" &
 broker=$!
+until link=$("$updraft" web 2>/dev/null); do
+    kill -0 $broker 2>/dev/null || die "the broker stopped: $(<"$LAB_DIR/updraft.log")"
+    sleep 0.2
+done
+say "Watch it in a browser: $link"
 
 install -d -o "$user" "$LAB_DIR/jobs"
 submit() { # group count cpus seconds
@@ -125,3 +134,13 @@ show_until is_over
 
 say "Every job has finished under its own id, and the workers have gone"
 condor_history -af:jh UpdraftGroup NumHolds NumJobStarts LastRemoteHost | { read -r header && echo "$header" && sort; }
+
+[[ ${STAY:-} ]] || { say "With \`make demo STAY=1\` it stays up for you to play with"; exit; }
+say "It stays up until Ctrl-C. The page: $link"
+echo "The commands: eval \"\$(LAB_DIR=$LAB_DIR CONDOR_PREFIX=$CONDOR_PREFIX $lab/condor.sh env)\"; $updraft -c $UPDRAFT_CONFIG status"
+queued() { condor_q -allusers -constraint "UpdraftGroup == \"$1\"" -af ProcId | wc -l; }
+while kill -0 $broker; do
+    (($(queued juno) > 2)) || submit juno $((4 + RANDOM % 9)) 1 $((45 + RANDOM % 60))
+    (($(queued lhaaso) > 0 || RANDOM % 4)) || submit lhaaso $((1 + RANDOM % 4)) 2 $((20 + RANDOM % 30))
+    sleep 10
+done

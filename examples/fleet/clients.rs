@@ -70,7 +70,7 @@ pub async fn time_routes(api: &Api, updraft: &str) -> Result<()> {
     };
     let (worker, request) = (name("workers", "name").await?, name("requests?group=open", "id").await?);
     let reads = format!(
-        "/metrics /healthz status plan sites workers?limit=1000 workers/{worker} requests?limit=1000 requests?ended=true&group=open \
+        "/metrics /healthz /web/view /web/view?span=week&name=f&page=9 status plan sites workers?limit=1000 workers/{worker} requests?limit=1000 requests?ended=true&group=open \
          requests/{request} why/open why/{request} why/{worker} usage events events?group=held tokens whoami"
     );
     let changes = [

@@ -26,9 +26,9 @@ const HALF: usize = 5000;
 const GROUPS: usize = 100;
 
 fn configuration(port: &str) -> String {
-    let site = "kind = 'openstack'\ncloud = 'stand-in'\nclouds_file = 'clouds.yaml'\nimage = 'i'\nflavors = ['c8']";
+    let site = stand_in::site("s", "'c8'");
     let mut text = format!(
-        "name = 'fleet'\nlisten = '127.0.0.1:{port}'\n[site.s]\n{site}\nmax_booting = {HALF}\n[group.held]\n[group.open]\n"
+        "name = 'fleet'\nlisten = '127.0.0.1:{port}'\n{site}max_booting = {HALF}\n[group.held]\n[group.open]\n"
     );
     // Their requests expire at once, and stay stored.
     (0..GROUPS).for_each(|group| _ = writeln!(text, "[group.g{group}]\nmax_request_duration = '1s'"));

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::check_boot;
 use crate::{
     audit,
-    daemon::Executor,
+    daemon::{Counters, Executor},
     model::*,
     policy::{Coverage, Database, Identity, Policy, Recipe},
     pool::{self, Pool},
@@ -173,7 +173,13 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
             }
         }
     }
-    Some(Executor { store: Store::new(&policy.database).ok()?, policy, pool, clouds })
+    Some(Executor {
+        store: Store::new(&policy.database).ok()?,
+        counters: Counters::new(&policy).ok()?,
+        policy,
+        pool,
+        clouds,
+    })
 }
 
 async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {

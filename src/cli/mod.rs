@@ -5,6 +5,7 @@ mod check_boot;
 mod client;
 mod database;
 mod hook;
+mod init;
 mod operate;
 mod report;
 mod request;
@@ -15,7 +16,7 @@ mod table;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -58,6 +59,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Client(ClientCommand),
+    /// Write a first configuration, from the clouds.yaml and the pool that this host has
+    Init(init::Options),
     /// Run the broker
     Serve(serve::Options),
     /// Check the configuration, and optionally the pool and the sites
@@ -73,6 +76,9 @@ enum Command {
     /// Print a script that completes these commands in a shell
     #[command(after_help = "Example:\n  updraft completions bash >/etc/bash_completion.d/updraft")]
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    #[command(after_help = "Example:\n  updraft man /usr/local/share/man/man1")]
+    Man { directory: PathBuf },
 }
 
 /// These speak to the daemon.
@@ -123,6 +129,8 @@ enum ClientCommand {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Print a link that signs you in to the web page for 12 hours, and replaces your last one
+    Web,
     /// Tokens for the API
     #[command(subcommand)]
     Token(operate::TokenCommand),
@@ -160,6 +168,10 @@ pub fn main() -> ExitCode {
 async fn run(Cli { config, json, command, client }: Cli) -> Result<ExitCode> {
     match command {
         Command::Client(command) => ask(&Client::new(client, &config, json).await?, command).await?,
+        Command::Init(options) => init::run(&config, options, json).await?,
+        Command::Man { directory } => std::fs::create_dir_all(&directory)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory))
+            .with_context(|| format!("cannot write in {}", directory.display()))?,
         Command::Serve(options) => serve::run(&config, options, json).await?,
         Command::Check(options) => return check::run(Policy::load(&config)?, options, json).await,
         Command::Hook(command) => return hook::run(Policy::load(&config)?, command, json).await,
@@ -187,6 +199,7 @@ async fn ask(client: &Client, command: ClientCommand) -> Result<()> {
         ClientCommand::Pause { target, note } => operate::pause(client, target, Some(note)).await,
         ClientCommand::Resume(target) => operate::pause(client, target, None).await,
         ClientCommand::Reload { dry_run, yes } => operate::reload(client, dry_run, yes).await,
+        ClientCommand::Web => operate::web(client).await,
         ClientCommand::Token(command) => operate::token(client, command).await,
         ClientCommand::Whoami => report::whoami(client).await,
     }

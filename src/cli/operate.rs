@@ -7,10 +7,14 @@ use serde_json::json;
 use super::{
     client::Client,
     report::{entry_line, outlook},
-    status::{WORKER_COLUMNS, pause_line, worker_row},
+    status::{WORKER_COLUMNS, worker_row},
     table::{plain, whole},
 };
-use crate::{daemon::Clock, model::*, server::NewToken};
+use crate::{
+    daemon::Clock,
+    model::*,
+    server::{NewToken, SignIn},
+};
 
 #[derive(clap::Subcommand)]
 pub enum WorkerCommand {
@@ -98,7 +102,7 @@ pub async fn pause(client: &Client, Target { acts, site, group }: Target, note: 
     note.into_iter().flatten().for_each(|note| body["note"] = note.into());
     client.show(&client.post(&[path], body).await?, |pauses: &Vec<Pause>| match pauses.is_empty() {
         true => "Nothing is paused.".into(),
-        false => plain(&pauses.iter().map(pause_line).collect::<Vec<_>>().join("\n")),
+        false => plain(&pauses.iter().map(Pause::in_words).collect::<Vec<_>>().join("\n")),
     })
 }
 
@@ -113,6 +117,10 @@ pub async fn reload(client: &Client, dry_run: bool, confirm: bool) -> Result<()>
         };
         format!("{verdict}{removed}\n\n{}", outlook(after, Some(before)))
     })
+}
+
+pub async fn web(client: &Client) -> Result<()> {
+    client.show(&client.post(&["sign-in"], json!({})).await?, |sign_in: &SignIn| sign_in.link.clone())
 }
 
 #[derive(clap::Subcommand)]
@@ -144,10 +152,10 @@ pub async fn token(client: &Client, command: TokenCommand) -> Result<()> {
             client.show(&token, |token: &NewToken| token.secret.clone())
         }
         TokenCommand::List => client.show(&client.list("tokens", &[]).await?, |tokens: &Vec<Token>| {
-            let row = |Token { name, role, groups, by, expires, .. }: &Token| {
+            let row = |Token { name, role, groups, account, by, expires, .. }: &Token| {
                 [
                     name.clone(),
-                    label(role),
+                    account.map_or_else(|| label(role), |_| format!("as {by}")),
                     Vec::from_iter(groups.iter().cloned()).join(","),
                     expires.to_string(),
                     by.clone(),

@@ -43,52 +43,41 @@ pub fn boots_table(verb: &str, boots: &[Boots]) -> Option<String> {
     table([verb, "FLAVOR", "SITE", "GROUP"], boots.iter().map(row), usize::MAX)
 }
 
-pub fn pause_line(pause: &Pause) -> String {
-    format!(
-        "{pause} are paused, by {} at {}{}",
-        pause.by,
-        pause.at,
-        pause.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default()
-    )
-}
-
 pub fn render(status: &Status) -> String {
     // CPUs always, and another resource where a group has a guarantee or a limit in it, or any GPU.
     let groups = status.groups.iter().flat_map(|group| {
-        let GroupStatus { name, guarantee, entitlement, usage, borrowed, limit, waiting } = group;
-        let limits = [
-            (Dimension::Cpus, limit.cpus),
-            (Dimension::Memory, limit.memory),
-            (Dimension::Gpus, limit.gpus),
-            (Dimension::Workers, limit.workers),
-        ];
-        limits.into_iter().filter_map(move |(dimension, limit)| {
-            let is_first = dimension == Dimension::Cpus;
-            let has_gpus = dimension == Dimension::Gpus && usage.gpus + entitlement.gpus > 0;
-            let show =
-                |count: u64| if dimension == Dimension::Memory { MiB(count).to_string() } else { count.to_string() };
-            let [guarantee_cell, entitlement, usage, borrowed] =
-                [guarantee, entitlement, usage, borrowed].map(|all| show(all.get(dimension)));
-            let (name, waiting) = if is_first { (name.to_string(), waiting.to_string()) } else { Default::default() };
-            let row = [
-                name,
-                label(&dimension),
-                guarantee_cell,
-                entitlement,
-                usage,
-                borrowed,
-                limit.map_or("-".into(), show),
-                waiting,
-            ];
-            (is_first || has_gpus || limit.is_some() || guarantee.get(dimension) > 0).then_some(row)
-        })
+        let GroupStatus { name, guarantee, entitlement, usage, borrowed, limit, waiting, .. } = group;
+        [Dimension::Cpus, Dimension::Memory, Dimension::Gpus, Dimension::Workers].into_iter().filter_map(
+            move |dimension| {
+                let limit = limit.get(dimension);
+                let is_first = dimension == Dimension::Cpus;
+                let has_gpus = dimension == Dimension::Gpus && usage.gpus + entitlement.gpus > 0;
+                let show = |count: u64| {
+                    if dimension == Dimension::Memory { MiB(count).to_string() } else { count.to_string() }
+                };
+                let [guarantee_cell, entitlement, usage, borrowed] =
+                    [guarantee, entitlement, usage, borrowed].map(|all| show(all.get(dimension)));
+                let (name, waiting) =
+                    if is_first { (name.to_string(), waiting.to_string()) } else { Default::default() };
+                let row = [
+                    name,
+                    label(&dimension),
+                    guarantee_cell,
+                    entitlement,
+                    usage,
+                    borrowed,
+                    limit.map_or("-".into(), show),
+                    waiting,
+                ];
+                (is_first || has_gpus || limit.is_some() || guarantee.get(dimension) > 0).then_some(row)
+            },
+        )
     });
     let would_take = status.would_take.iter().map(|WouldTake { name, claimant, evicts }| {
         let step = if *evicts { "evict" } else { "fence" };
         [step.to_owned(), name.clone(), claimant.as_ref().map_or("a limit".into(), ToString::to_string)]
     });
-    let is_recent = |eviction: &&Eviction| eviction.state.is_open() || status.now - eviction.at < minutes(24 * 60);
-    let evictions = status.evictions.iter().rev().filter(is_recent).map(|eviction| {
+    let evictions = status.recent_evictions().map(|eviction| {
         [
             format!("{} on {}", eviction.job.id, eviction.job.schedd),
             eviction.group.to_string(),
@@ -107,20 +96,13 @@ pub fn render(status: &Status) -> String {
     let more =
         if unlisted > 0 { format!("\n... and {unlisted} more; `updraft worker list` has all") } else { String::new() };
     let workers = status.workers.iter().take(MOST_ROWS).map(|worker| worker_row(worker, status.now));
-    let recent = status.failures.iter().rev().filter(|failure| status.now - failure.at < minutes(24 * 60));
-    let failures =
-        recent.map(|failure| [failure.worker.to_string(), roughly(status.now - failure.at), failure.to_string()]);
+    let failures = status
+        .recent_failures()
+        .map(|failure| [failure.worker.to_string(), roughly(status.now - failure.at), failure.to_string()]);
 
     let mut heading =
         format!("updraft {}{}", status.broker, if status.dry_run { " (dry run: nothing is changed)" } else { "" });
-    let stale = status.sources.iter().filter(|source| !source.fresh);
-    let stale = stale.map(|source| format!("{}: {}", source.name, source.error.as_deref().unwrap_or("no answer yet")));
-    let standby = (!status.dry_run && !status.leadership.is_leader).then(|| status.leadership.to_string());
-    let warnings = standby
-        .into_iter()
-        .chain(status.pauses.iter().map(pause_line))
-        .chain(stale)
-        .chain(status.alerts.iter().take(MOST_ROWS).cloned());
+    let warnings = status.warnings().take(MOST_ROWS);
     heading.extend(warnings.map(|warning| format!("\n{}", style(format!("! {}", plain(&warning))).yellow())));
     let sections = [
         Some(heading),

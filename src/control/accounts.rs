@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Broker, Effects};
+use super::{Broker, Effects, Measure};
 use crate::{
     model::*,
     plan::{self, Horizon, Ledger},
@@ -48,6 +48,13 @@ impl Broker {
             return;
         }
         let rates = self.rates();
+        // Only while the slots are known, which leaves out the time that no broker ran.
+        if self.pool.slots_poll.good_since.is_some_and(|read| read <= since) {
+            let idle = rates
+                .iter()
+                .map(|((_, site), rate)| (site, (rate.held - rate.used) * (self.now - since).as_secs_f64()));
+            self.effects.measures.extend(idle.map(|(site, idle)| Measure::Idle(site.clone(), idle)));
+        }
         let (accounts, half_life) = (&mut self.accounts, self.policy.sharing.half_life);
         for day in (Day::of(since).0..=Day::of(self.now).0).map(Day) {
             let hours = (self.now.min(Day(day.0 + 1).start()) - since.max(day.start())).div_duration_f64(HOUR);

@@ -29,6 +29,7 @@ pub struct Tracked {
     pub server_state: Option<ServerState>,
     pub fault: Option<String>,
     pub is_unborn: bool,
+    pub built_in: Option<std::time::Duration>,
     /// Its failure has been counted by the breakers.
     pub is_blamed: bool,
     /// Set for a second server of one create. It joins the pool under that worker's name.
@@ -86,6 +87,7 @@ impl Tracked {
             server_state: None,
             fault: None,
             is_unborn: false,
+            built_in: None,
             is_blamed: false,
             twin_of: None,
             slot: None,

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Broker, LONGEST_ACTION, breakers::SHORT_LIFE, fleet::Tracked, room::FreeRoom, supply::Recipes};
+use super::{Broker, LONGEST_ACTION, Measure, breakers::SHORT_LIFE, fleet::Tracked, room::FreeRoom, supply::Recipes};
 use crate::model::*;
 
 /// How long past its join deadline a worker is left to the `check --boot` that made it.
@@ -143,7 +143,9 @@ impl Broker {
         let Some(worker) = self.fleet.workers.get_mut(name) else { return };
         let offer = &worker.record.offer;
         if let Some(site) = self.sites.get_mut(&offer.site).filter(|_| worker.is_timed) {
-            site.measure_boot(self.now - worker.record.created);
+            let took = self.now - worker.record.created;
+            site.measure_boot(took);
+            self.effects.measures.push(Measure::Joined(offer.site.clone(), took));
         }
         // Jobs may have taken it before we first saw it, and still be idle in the queues that we hold.
         if let (Some(slot), Some(empty)) = (&worker.slot, self.forecasts.expected_room(offer)) {

@@ -55,6 +55,18 @@ pub struct Effects {
     pub writes: Vec<Write>,
     pub actions: Vec<Action>,
     pub notes: Vec<Note>,
+    pub measures: Vec<Measure>,
+}
+
+/// Something for the metrics alone.
+#[derive(Clone, Debug)]
+pub enum Measure {
+    /// From a server's creation to its guest's start.
+    Built(SiteName, std::time::Duration),
+    /// From a worker's intent until it was ready.
+    Joined(SiteName, std::time::Duration),
+    /// Core-seconds that workers held and no job had.
+    Idle(SiteName, f64),
 }
 
 /// The outer layer gives up on an action after this long, so one that has not landed by then never will.

@@ -38,6 +38,7 @@ mod trust;
 mod turnover;
 mod unmatched;
 mod victims;
+mod waits;
 mod why;
 
 use std::{collections::BTreeMap, sync::Arc};

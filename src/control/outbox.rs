@@ -73,7 +73,7 @@ impl<T> Outbox<T> {
     }
 
     pub fn push(&mut self, effects: Effects, asker: Option<T>, now: Timestamp) -> Released<T> {
-        let Effects { mut writes, mut actions, notes } = effects;
+        let Effects { mut writes, mut actions, notes, .. } = effects;
         for note in notes.iter().filter(|_| self.waiting_writes < MOST_WAITING) {
             self.last_entry += 1;
             writes.push(Write::Entry(Entry { number: self.last_entry, ..record::entry(note, now) }));

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Action, Broker, Reading, arrivals::Arrivals, occupancy::ScheddJobs, pacing::Touches, poll::Poll, room::FreeRoom,
+    waits::Sightings,
 };
 use crate::model::*;
 
@@ -37,6 +38,7 @@ pub struct Schedd {
     pub ad: ScheddAd,
     pub jobs: ScheddJobs,
     pub arrivals: Arrivals,
+    pub sightings: Sightings,
     listed: Timestamp,
 }
 
@@ -117,6 +119,7 @@ impl Broker {
                 if queue.held != schedd.queue.held && !queue.held.is_empty() {
                     schedd.jobs.poll.hurry();
                 }
+                schedd.sightings.observe(&queue, self.now);
                 schedd.set_queue(queue, began);
                 if self.watches.observe(&schedd.queue.classes, self.now) {
                     self.pool.slots_poll.hurry();

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, ops::Bound};
 
-use super::{Broker, Note, reload::tally};
+use super::{Broker, Note, reload::tally, site_view::SiteView};
 use crate::{
     model::*,
-    plan::{Horizon, RequestId, Scope},
+    plan::{Horizon, Ledger, RequestId, Scope},
 };
 
 impl Broker {
@@ -86,6 +86,7 @@ impl Broker {
         {
             *waiting.entry(jobs.group.as_ref()).or_default() += jobs.count;
         }
+        let waits = self.longest_waits(now);
         let groups = self.policy.groups.keys().map(|name| {
             let usage = ledger.of_group(name, Horizon::Now);
             GroupStatus {
@@ -96,28 +97,7 @@ impl Broker {
                 borrowed: ledger.shares.borrowed(name, usage),
                 limit: ledger.limit(&Scope::Group(name.clone())).into(),
                 waiting: waiting.get(&Some(name)).copied().unwrap_or(0),
-            }
-        });
-        let mut phases: BTreeMap<_, u64> = BTreeMap::new();
-        self.fleet.workers.values().for_each(|worker| {
-            *phases.entry((&worker.record.offer.site, worker.record.phase.label())).or_default() += 1
-        });
-        let sites = self.sites.iter().map(|(name, site)| {
-            let usage = ledger.charged(&Scope::Site(name.clone()), Horizon::Now);
-            let flavors = site.catalog.iter().flat_map(|catalog| &catalog.flavors).map(|(flavor, &size)| {
-                FlavorStatus { name: flavor.clone(), size, price: self.policy.sites[name].prices.get(flavor).copied() }
-            });
-            SiteStatus {
-                name: name.clone(),
-                usage,
-                workers: Phase::LABELS
-                    .into_iter()
-                    .map(|label| (label.into(), phases.get(&(name, label)).copied().unwrap_or(0)))
-                    .collect(),
-                capacity: ledger.capacity(name).into(),
-                flavors: flavors.collect(),
-                boot_seconds: site.boot_time.map(|time| time.as_secs()),
-                error: site.poll.status(String::new(), now).error,
+                longest_wait_seconds: waits.get(name).map_or(0, |wait| wait.as_secs()),
             }
         });
         let would_take = self.plan.reported.iter().map(|(name, take)| WouldTake {
@@ -132,7 +112,7 @@ impl Broker {
             now,
             last_pass: self.last_pass,
             groups: groups.collect(),
-            sites: sites.collect(),
+            sites: self.site_statuses(&ledger, now),
             waiting: self.waiting.clone(),
             workers: self.workers("").take(Status::MOST_WORKERS).collect(),
             would_boot: tally(self.plan.boots.iter().filter(|_| self.is_dry_run()).map(|boot| &boot.offer)),
@@ -140,9 +120,47 @@ impl Broker {
             would_take: would_take.collect(),
             evictions: self.evictions.latest(),
             sources: self.sources(now),
+            hooks: self.hooks(),
             failures: self.fleet.failures.iter().cloned().collect(),
             alerts: self.alerts(now),
         }
+    }
+
+    fn site_statuses(&self, ledger: &Ledger, now: Timestamp) -> Vec<SiteStatus> {
+        let mut phases: BTreeMap<_, (u64, u64)> = BTreeMap::new();
+        let mut strays: BTreeMap<_, u64> = BTreeMap::new();
+        for worker in self.fleet.workers.values().map(|worker| &worker.record) {
+            let (count, oldest) = phases.entry((&worker.offer.site, worker.phase.label())).or_default();
+            (*count, *oldest) = (*count + 1, (now - worker.phase_since).as_secs().max(*oldest));
+            if worker.is_stray() {
+                *strays.entry(&worker.offer.site).or_default() += 1;
+            }
+        }
+        let status = |(name, site): (&SiteName, &SiteView)| {
+            let usage = ledger.charged(&Scope::Site(name.clone()), Horizon::Now);
+            let flavors = site.catalog.iter().flat_map(|catalog| &catalog.flavors).map(|(flavor, &size)| {
+                FlavorStatus { name: flavor.clone(), size, price: self.policy.sites[name].prices.get(flavor).copied() }
+            });
+            let states = Phase::LABELS.map(|label| (label, phases.get(&(name, label)).copied().unwrap_or_default()));
+            // One that no demand has tried for so long holds nothing back.
+            let lately = 2 * self.policy.sites[name].join_timeout;
+            let breakers =
+                self.breakers.open.iter().filter(|(circuit, it)| circuit.site() == name && now - it.until < lately);
+            SiteStatus {
+                name: name.clone(),
+                usage,
+                workers: states.map(|(label, (count, _))| (label.into(), count)).into(),
+                oldest_seconds: states.map(|(label, (_, oldest))| (label.into(), oldest)).into(),
+                strays: strays.get(name).copied().unwrap_or(0),
+                breakers: breakers.map(|(_, breaker)| breaker.after.clone()).collect(),
+                quota: site.quota.map(|quota| quota.status(usage)),
+                capacity: ledger.capacity(name).into(),
+                flavors: flavors.collect(),
+                boot_seconds: site.boot_time.map(|time| time.as_secs()),
+                error: site.poll.status(String::new(), now).error,
+            }
+        };
+        self.sites.iter().map(status).collect()
     }
 
     /// By name, from after this one.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rustc_hash::FxHashSet;
 
-use super::{Action, Broker, Note, fleet::Tracked, poll::Poll};
+use super::{Action, Broker, Measure, Note, fleet::Tracked, poll::Poll};
 use crate::model::*;
 
 const QUIET_INTERVAL: Duration = minutes(1);
@@ -34,6 +34,10 @@ pub struct QuotaView {
 }
 
 impl QuotaView {
+    pub fn status(&self, ours: Usage) -> QuotaStatus {
+        QuotaStatus { limit: self.limit.into(), used: self.foreign + ours }
+    }
+
     pub fn left_for_us(&self) -> Usage {
         self.limit.combine(
             self.foreign,
@@ -130,6 +134,10 @@ impl Broker {
                 homeless = Some(worker.record.clone());
             }
             worker.is_unborn = server.is_unborn;
+            if let Some(took) = server.built_in.filter(|_| worker.is_timed && worker.built_in.is_none()) {
+                worker.built_in = Some(took);
+                self.effects.measures.push(Measure::Built(worker.record.offer.site.clone(), took));
+            }
             (worker.server_state, worker.fault) = (Some(server.state), server.fault.or(worker.fault.take()));
         }
         homeless.into_iter().for_each(|worker| self.learn_ceiling(&worker));

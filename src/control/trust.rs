@@ -73,12 +73,17 @@ impl Broker {
         self.trust.roster.is_some()
     }
 
-    pub(super) fn hook_alerts(&self) -> Vec<String> {
+    pub(super) fn hooks(&self) -> Vec<HookStatus> {
         let Some((_, digest)) = self.trust.roster.as_ref() else { return Vec::new() };
         let is_covered = |schedd: &Schedd| !self.is_dry_run() && self.trust.coverage.schedds.contains(&schedd.ad.host);
         let covered = self.pool.schedds.iter().filter(|(_, schedd)| is_covered(schedd));
+        let fault = |schedd: &Schedd| Some(schedd.ad.hook.fault(digest)?.1);
+        covered.map(|(name, schedd)| HookStatus { schedd: name.clone(), fault: fault(schedd) }).collect()
+    }
+
+    pub(super) fn hook_alerts(&self) -> Vec<String> {
         let faults =
-            covered.filter_map(|(name, schedd)| Some(format!("schedd {name} {}", schedd.ad.hook.fault(digest)?.1)));
+            self.hooks().into_iter().filter_map(|hook| Some(format!("schedd {} {}", hook.schedd, hook.fault?)));
         faults.chain(self.trust.doubts.iter().map(ToString::to_string)).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Counters;
 use crate::{
     control::{Action, Call, Event, LONGEST_ACTION, Reading, Reply},
     model::{Created, Launch, SiteError, WorkerName},
@@ -16,6 +17,7 @@ pub struct Executor {
     pub pool: Pool,
     pub clouds: Clouds,
     pub store: Store,
+    pub counters: Counters,
 }
 
 fn reading<T>(result: anyhow::Result<T>) -> Reading<T> {
@@ -35,7 +37,7 @@ impl Executor {
     }
 
     async fn attempt(&self, action: Action) -> Event {
-        let pool = &self.pool;
+        let (pool, counters) = (&self.pool, &self.counters);
         match action {
             Action::ReadDaemons => Event::Daemons(reading(pool.daemons().await)),
             Action::ReadDirectory => Event::Directory(reading(directory::read(&self.policy).await)),
@@ -51,10 +53,13 @@ impl Executor {
             Action::ReadTemplates => Event::Templates(Ok(self.store.templates().await.unwrap_or_default())),
             Action::FindJobs(schedds, workers) => Event::Occupied(reading(pool.occupied(&schedds, &workers).await)),
             Action::ReadRuns(schedds) => Event::Runs(reading(pool.runs(&schedds).await)),
-            Action::ReadCatalog(site) => Event::Catalog(site.clone(), self.clouds[&site].catalog().await),
-            Action::ReadSite { site, known, with_quota } => {
-                Event::Site(site.clone(), self.clouds[&site].read(&known, with_quota).await)
+            Action::ReadCatalog(site) => {
+                Event::Catalog(site.clone(), counters.time_call(&site, "catalog", self.clouds[&site].catalog()).await)
             }
+            Action::ReadSite { site, known, with_quota } => Event::Site(
+                site.clone(),
+                counters.time_call(&site, "list", self.clouds[&site].read(&known, with_quota)).await,
+            ),
             Action::Call(worker, call) => Event::Called(worker.clone(), self.call(&worker, call).await),
             Action::ReadOccupants => Event::Occupants(reading(pool.occupants().await)),
             Action::ReadJobs(schedd, query) => Event::Jobs(schedd.clone(), reading(pool.jobs(&schedd, &query).await)),
@@ -77,8 +82,12 @@ impl Executor {
                 Reply::Fenced(reading(self.pool.fence(worker, only_if_idle, lifts).await))
             }
             Call::Unfence(drain) => Reply::Unfenced(reading(self.pool.unfence(worker, drain).await)),
-            Call::ReadConsole(site, server) => Reply::Console(self.clouds[&site].console(&server).await),
-            Call::Delete(site, server) => Reply::Deleted(self.clouds[&site].delete(&server).await),
+            Call::ReadConsole(site, server) => {
+                Reply::Console(self.counters.time_call(&site, "console", self.clouds[&site].console(&server)).await)
+            }
+            Call::Delete(site, server) => {
+                Reply::Deleted(self.counters.time_call(&site, "delete", self.clouds[&site].delete(&server)).await)
+            }
         }
     }
 
@@ -86,6 +95,7 @@ impl Executor {
         let offer = &launch.worker.offer;
         let recipe = Recipe::new(&self.policy, &self.pool.identity, &offer.site, &offer.group);
         let boot = reading(self.pool.boot_data(launch, &recipe).await).map_err(SiteError::refused)?;
-        self.clouds[&offer.site].create(&launch.worker, &recipe, boot).await
+        let create = self.clouds[&offer.site].create(&launch.worker, &recipe, boot);
+        self.counters.time_call(&offer.site, "create", create).await
     }
 }

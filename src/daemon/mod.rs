@@ -2,6 +2,7 @@
 
 mod clerk;
 mod clock;
+mod counters;
 mod executor;
 mod journal;
 mod queue_log;
@@ -12,9 +13,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 pub use clock::Clock;
+pub use counters::Counters;
 pub use executor::Executor;
-pub use journal::Counters;
 pub use reload::Resolve;
+use sd_notify::NotifyState;
 use tokio::{
     sync::{mpsc, oneshot},
     task::{JoinHandle, JoinSet},
@@ -57,6 +59,13 @@ pub struct Daemon {
     has_rivals: bool,
 }
 
+/// It does nothing unless systemd has started this process.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
+}
+
 impl Daemon {
     pub async fn open(policy: Policy, config: PathBuf, dry_run: bool) -> Result<Self> {
         let (policy, clock) = (Arc::new(policy), Clock::start());
@@ -71,8 +80,8 @@ impl Daemon {
         };
         let stored = Stored { templates, ..Stored::default() };
         let broker = Broker::new(policy.clone(), identity.clone(), mode, stored, fastrand::u64(..), clock.now())?;
-        let executor = Executor { policy: policy.clone(), pool, clouds, store };
-        let (view, errands) = View::new(broker, executor, config, clock, dry_run)?;
+        let executor = Executor { policy: policy.clone(), pool, clouds, store, counters: Counters::new(&policy)? };
+        let (view, errands) = View::new(broker, executor, config, clock, dry_run);
         let ((batches, to_store), (from_store, news)) = (mpsc::channel(1), mpsc::channel(1));
         let (view, tasks) = (Arc::new(view), JoinSet::new());
         let mut daemon = Self {
@@ -103,7 +112,9 @@ impl Daemon {
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let (mut stop, mut pruning, mut renewal) =
             (std::pin::pin!(stop), interval(minutes(1)), interval(Lease::RENEW_EVERY));
-        [&mut pruning, &mut renewal]
+        // From the loop itself, so that a broker that has stopped deciding is restarted.
+        let mut watchdog = interval(sd_notify::watchdog_enabled().map_or(minutes(60), |limit| (limit / 4).max(TICK)));
+        [&mut pruning, &mut renewal, &mut watchdog]
             .into_iter()
             .for_each(|timer| timer.set_missed_tick_behavior(MissedTickBehavior::Delay));
         let (touched, mut touches) = mpsc::channel(1);
@@ -112,6 +123,7 @@ impl Daemon {
             std::thread::spawn(move || queue_log::watch(&schedd, &log, &touched));
         }
         let mut next_tick = Instant::now();
+        tell_systemd(NotifyState::Ready);
         loop {
             let mut is_renewal = false;
             tokio::select! {
@@ -122,6 +134,7 @@ impl Daemon {
                 Some((schedd, touch)) = touches.recv() => self.step(Event::Touched(schedd, touch)),
                 Some(news) = self.news.recv() => self.hear(news)?,
                 _ = renewal.tick() => is_renewal = true,
+                _ = watchdog.tick() => tell_systemd(NotifyState::Watchdog),
                 _ = pruning.tick() => self.prune(),
             }
             while let Some(event) = self.tasks.try_join_next() {
@@ -132,14 +145,13 @@ impl Daemon {
             }
             let is_standby = self.outbox.is_none() && !self.view.is_dry_run;
             if !is_standby || Instant::now() >= next_tick || self.view.broker().has_news() {
-                let timer = self.view.counters.tick_seconds.start_timer();
-                self.step(Event::Tick);
-                drop(timer);
+                self.tick();
                 next_tick = Instant::now() + if is_standby { STANDBY_TICK } else { TICK };
             }
             self.send(is_renewal);
         }
         tracing::info!("stopping; workers stay up");
+        tell_systemd(NotifyState::Stopping);
         self.wind_down().await
     }
 
@@ -233,6 +245,14 @@ impl Daemon {
         self.carry_out(Effects { writes: vec![prune], ..Effects::default() }, None);
     }
 
+    fn tick(&mut self) {
+        let (began, last_pass) = (Instant::now(), self.view.broker().last_pass());
+        self.step(Event::Tick);
+        if self.view.broker().last_pass() != last_pass {
+            self.view.counters.count_pass(began.elapsed());
+        }
+    }
+
     fn step(&mut self, event: Event) {
         let effects = self.view.broker().step(event, self.view.clock.now());
         self.carry_out(effects, None);
@@ -243,7 +263,8 @@ impl Daemon {
         let is_its_own = self.outbox.is_some() || self.view.is_dry_run;
         let notes =
             effects.notes.iter().filter(|note| is_its_own || matches!(note, Note::Trouble { .. } | Note::Recovered(_)));
-        notes.for_each(|note| self.view.counters.record(note));
+        notes.inspect(|note| journal::log(note)).for_each(|note| self.view.counters.count(note));
+        effects.measures.iter().filter(|_| is_its_own).for_each(|measure| self.view.counters.measure(measure));
         let released = match &mut self.outbox {
             Some(outbox) => outbox.push(effects, asker, self.view.clock.now()),
             None => {

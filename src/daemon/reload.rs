@@ -131,6 +131,10 @@ impl View {
         }
         let unix = directory::read(&policy).await.unwrap_or_default();
         let change = Change { policy: policy.clone(), identity: pool.identity.clone(), unix, catalogs };
-        Ok((Executor { policy, pool, clouds, store: old.store.clone() }, change, removed))
+        Ok((
+            Executor { policy, pool, clouds, store: old.store.clone(), counters: old.counters.clone() },
+            change,
+            removed,
+        ))
     }
 }

@@ -50,11 +50,11 @@ impl View {
         config: PathBuf,
         clock: Clock,
         is_dry_run: bool,
-    ) -> anyhow::Result<(Self, mpsc::Receiver<Errand>)> {
+    ) -> (Self, mpsc::Receiver<Errand>) {
         let (errands, inbox) = mpsc::channel(256);
         let view = Self {
             broker: Mutex::new(broker),
-            counters: Counters::new(&executor.policy)?,
+            counters: executor.counters.clone(),
             executor: watch::Sender::new(Arc::new(executor)),
             errands,
             store_error: Mutex::default(),
@@ -67,7 +67,7 @@ impl View {
             clock,
             is_dry_run,
         };
-        Ok((view, inbox))
+        (view, inbox)
     }
 
     pub(super) fn set_leadership(&self, leadership: Leadership) {

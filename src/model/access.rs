@@ -43,6 +43,8 @@ pub struct Token {
     pub name: String,
     pub role: Role,
     pub groups: BTreeSet<GroupName>,
+    /// Set for a sign-in to the web page, which has whatever roles the account with this uid has at the time.
+    pub account: Option<u32>,
     pub by: String,
     pub created: Timestamp,
     pub expires: Timestamp,

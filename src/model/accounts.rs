@@ -1,12 +1,12 @@
 //! Who used what, by the day.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 
 use jiff::{ToSpan, civil::Date};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{GroupName, SiteName, Timestamp};
+use super::{GroupName, SiteName, Timestamp, Usage};
 
 const EPOCH: Date = jiff::civil::date(1970, 1, 1);
 const DAY_MS: i64 = 86_400_000;
@@ -98,6 +98,14 @@ impl AddAssign for Spent {
     fn add_assign(&mut self, more: Self) {
         *self = std::array::from_fn(|index| self.values()[index] + more.values()[index]).into();
     }
+}
+
+/// What some workers of a group held at each of these instants, which are numbered from a start in equal steps.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stay {
+    pub group: GroupName,
+    pub steps: Range<usize>,
+    pub usage: Usage,
 }
 
 /// A physical machine's site is empty.

@@ -34,6 +34,8 @@ pub struct Server {
     pub fault: Option<String>,
     /// Its guest has never been started, and so has no job.
     pub is_unborn: bool,
+    /// From its creation to its guest's start, by the site's own clock.
+    pub built_in: Option<Duration>,
     /// It failed because the cloud had no host for it.
     pub is_homeless: bool,
     /// Missing when the cloud can say no more than that the server exists.

@@ -66,6 +66,11 @@ pub struct Pause {
 }
 
 impl Pause {
+    pub fn in_words(&self) -> String {
+        let note = self.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        format!("{self} are paused, by {} at {}{note}", self.by, self.at)
+    }
+
     /// A physical machine has no site.
     pub fn covers(&self, act: Act, site: Option<&SiteName>, group: &GroupName) -> bool {
         self.act == act

@@ -80,6 +80,12 @@ pub struct JobClass {
     pub ad: AdText,
 }
 
+impl JobClass {
+    pub fn first_cluster(&self) -> Option<u64> {
+        self.first_job.split('.').next()?.parse().ok()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunningJobs {
     pub count: u64,

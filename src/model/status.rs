@@ -5,6 +5,8 @@ use utoipa::ToSchema;
 
 use super::*;
 
+const RECENT: std::time::Duration = minutes(24 * 60);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub broker: BrokerName,
@@ -24,6 +26,8 @@ pub struct Status {
     pub evictions: Vec<Eviction>,
     pub pauses: Vec<Pause>,
     pub sources: Vec<SourceStatus>,
+    /// Of each schedd that the hook should cover.
+    pub hooks: Vec<HookStatus>,
     /// The latest ones, oldest first.
     pub failures: Vec<Failure>,
     /// Things that an operator should look at.
@@ -32,6 +36,29 @@ pub struct Status {
 
 impl Status {
     pub const MOST_WORKERS: usize = 1000;
+
+    /// All that an operator should look at, in words.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let standby = (!self.dry_run && !self.leadership.is_leader).then(|| self.leadership.to_string());
+        let stale = self.sources.iter().filter(|source| !source.fresh);
+        let stale =
+            stale.map(|source| format!("{}: {}", source.name, source.error.as_deref().unwrap_or("no answer yet")));
+        standby
+            .into_iter()
+            .chain(self.pauses.iter().map(Pause::in_words))
+            .chain(stale)
+            .chain(self.alerts.iter().cloned())
+    }
+
+    /// Those that are open or of the last day, newest first.
+    pub fn recent_evictions(&self) -> impl Iterator<Item = &Eviction> {
+        self.evictions.iter().rev().filter(|eviction| eviction.state.is_open() || self.now - eviction.at < RECENT)
+    }
+
+    /// Those of the last day, newest first.
+    pub fn recent_failures(&self) -> impl Iterator<Item = &Failure> {
+        self.failures.iter().rev().filter(|failure| self.now - failure.at < RECENT)
+    }
 }
 
 /// Of the brokers that share a database, one acts and the others stand by.
@@ -65,6 +92,15 @@ pub struct GroupStatus {
     pub limit: Bounds,
     /// Its jobs that are idle, or that a factory will add.
     pub waiting: u64,
+    /// Of its idle jobs, since this broker first saw them.
+    pub longest_wait_seconds: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HookStatus {
+    pub schedd: ScheddName,
+    /// Words that follow the schedd's name.
+    pub fault: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -81,6 +117,13 @@ pub struct SiteStatus {
     pub usage: Usage,
     /// How many are in each state.
     pub workers: std::collections::BTreeMap<String, u64>,
+    /// For each state, the longest that one has been in it.
+    pub oldest_seconds: std::collections::BTreeMap<String, u64>,
+    /// Servers that have this broker's tag, and are none of its workers.
+    pub strays: u64,
+    /// For each open breaker, the failure that opened it.
+    pub breakers: Vec<String>,
+    pub quota: Option<QuotaStatus>,
     /// The least of its limit, what the quota leaves, and what it has hosts for.
     pub capacity: Bounds,
     pub flavors: Vec<FlavorStatus>,
@@ -88,6 +131,13 @@ pub struct SiteStatus {
     pub boot_seconds: Option<u64>,
     /// Why it cannot be read, if it cannot.
     pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct QuotaStatus {
+    pub limit: Bounds,
+    /// By every server in the project, ours or not.
+    pub used: Usage,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -116,6 +166,18 @@ pub struct Bounds {
     pub memory: Option<u64>,
     pub gpus: Option<u64>,
     pub workers: Option<u64>,
+}
+
+impl Bounds {
+    pub fn get(self, dimension: Dimension) -> Option<u64> {
+        match dimension {
+            Dimension::Cpus => self.cpus,
+            Dimension::Memory => self.memory,
+            Dimension::Gpus => self.gpus,
+            Dimension::Workers => self.workers,
+            Dimension::Disk => None,
+        }
+    }
 }
 
 impl From<Usage> for Bounds {

@@ -20,6 +20,8 @@ use crate::model::{GroupName, Principal, fingerprint};
 pub struct Api {
     pub listen: SocketAddr,
     pub socket: PathBuf,
+    /// Where browsers reach the web page, if not at `listen`.
+    pub url: Option<String>,
     /// The certificate and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub requests_per_second: u64,
@@ -85,6 +87,9 @@ impl Api {
             let how = "set api.tls_cert and api.tls_key, or api.behind_proxy = true if a proxy ends TLS";
             return Err(Problem::at("listen", format!("plain HTTP off loopback would expose tokens; {how}")));
         }
+        let url = text(written.url);
+        let is_unsafe = url.as_ref().is_some_and(|url| !url.parse().is_ok_and(|url| is_private(&url)));
+        refuse("api", &[("url", is_unsafe)], "expected an https:// URL")?;
         let issuers = written
             .issuer
             .into_iter()
@@ -92,6 +97,7 @@ impl Api {
         Ok(Self {
             listen,
             socket: socket(stated_socket, directory, database),
+            url,
             tls,
             requests_per_second: count(written.requests_per_second).unwrap_or(50),
             admins: written.admins.unwrap_or_default(),

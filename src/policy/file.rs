@@ -38,6 +38,7 @@ pub struct File {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Api {
+    pub url: Option<Line>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub behind_proxy: Option<bool>,

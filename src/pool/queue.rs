@@ -114,6 +114,16 @@ impl Pool {
         Ok(Some(classes))
     }
 
+    /// The owner and the accounting name of each kind of job in the queue, and of the last thousand that have left it.
+    pub async fn users(&self, schedd: &ScheddName) -> Result<BTreeSet<(String, Option<String>)>> {
+        let mut ads = self.group_by(schedd, "true", "Owner,AcctGroup").await?;
+        // A schedd may keep no history.
+        let history =
+            self.tools.query("condor_history", &["-name", schedd, "-limit", "1000"], "true", "Owner,AcctGroup").await;
+        ads.extend(history.unwrap_or_default());
+        Ok(ads.iter().filter_map(|ad| Some((ad.text("Owner")?, ad.text("AcctGroup")))).collect())
+    }
+
     pub(super) async fn has_job(&self, schedd: &ScheddName, constraint: &str) -> Result<bool> {
         let first_only = ["-name", schedd, "-allusers", "-limit", "1"];
         Ok(!self.tools.query("condor_q", &first_only, constraint, "ProcId").await?.is_empty())

@@ -1,14 +1,20 @@
 //! Runs HTCondor's tools, each with a deadline.
 
-use std::{io::ErrorKind, process::Stdio, time::Duration};
+use std::{io::ErrorKind, process::Stdio, sync::LazyLock, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore, time::timeout};
 
 use super::ad::Ad;
 use crate::model::minutes;
 
 const DEADLINE: Duration = minutes(2);
+/// A tool that takes longer is waiting for a daemon, and must not hold the others up.
+const START_UP: Duration = Duration::from_millis(100);
+
+/// A tool spends its CPU time and takes its memory as it starts, so more at once than there are cores gain nothing.
+static STARTING: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
 
 pub struct Tools {
     collector: Option<String>,
@@ -52,6 +58,7 @@ pub async fn output(command: Command, input: &str) -> Result<String> {
 pub async fn output_allowing(mut command: Command, input: &str, statuses: &[i32]) -> Result<String> {
     let tool = command.as_std().get_program().to_string_lossy().into_owned();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let turn = STARTING.acquire().await;
     let mut child = command.spawn().map_err(|error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{tool} is not on PATH; updraft needs HTCondor's tools on this host"),
         _ => anyhow!("cannot run {tool}: {error}"),
@@ -59,8 +66,10 @@ pub async fn output_allowing(mut command: Command, input: &str, statuses: &[i32]
     let mut stdin = child.stdin.take().expect("it is piped");
     // A tool that stops reading early says why in its exit status.
     let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
-    let Ok((_, output)) = tokio::time::timeout(DEADLINE, async { tokio::join!(feed, child.wait_with_output()) }).await
-    else {
+    let mut end = std::pin::pin!(async { tokio::join!(feed, child.wait_with_output()) });
+    let early = timeout(START_UP, &mut end).await;
+    drop(turn);
+    let Ok((_, output)) = (if early.is_ok() { early } else { timeout(DEADLINE, end).await }) else {
         bail!("{tool} did not answer within {} s", DEADLINE.as_secs());
     };
     let output = output?;

@@ -12,7 +12,7 @@ use governor::{DefaultKeyedRateLimiter, Quota};
 use nix::unistd::{Group, Uid, User, getgrouplist};
 
 use super::{App, Problem, Server, listen::Peer, tokens};
-use crate::model::{GroupName, Principal, Role, label};
+use crate::model::{GroupName, Principal, Role, Token, label};
 
 /// A burst may use this many seconds' worth of requests at once.
 const BURST: NonZeroU32 = NonZeroU32::new(10).expect("it is not zero");
@@ -84,7 +84,13 @@ impl Server {
             return self.keys.principal(&executor.policy.api.issuers, token).await;
         }
         let found = executor.store.token(&tokens::hash(token)).await?.filter(|token| token.expires > self.clock.now());
-        found.map(Into::into).ok_or_else(|| unauthorized("this token is not known, or has expired"))
+        match found.ok_or_else(|| unauthorized("this token is not known, or has expired"))? {
+            // The uid may have passed to somebody else.
+            Token { account: Some(uid), by, .. } => Some(self.account(uid).await?)
+                .filter(|who| who.name == by)
+                .ok_or_else(|| unauthorized("this token's account is gone")),
+            token => Ok(token.into()),
+        }
     }
 
     /// Root and the daemon's own account could read its credentials, so they are admins.

@@ -47,10 +47,15 @@ impl Connected<SocketAddr> for Peer {
 /// It serves until the process ends.
 pub async fn listen(view: Arc<View>) -> Result<()> {
     let api = view.executor().policy.api.clone();
-    let service = super::router(view.clone()).into_make_service_with_connect_info::<Peer>();
     let tcp = std::net::TcpListener::bind(api.listen)
         .with_context(|| format!("cannot listen on {}; set `listen`", api.listen))?;
     let address = tcp.local_addr()?;
+    let host = match address.ip().is_unspecified() {
+        true => format!("{}:{}", nix::unistd::gethostname()?.to_string_lossy(), address.port()),
+        false => address.to_string(),
+    };
+    let own_url = format!("{}://{host}", if api.tls.is_some() { "https" } else { "http" });
+    let service = super::router(view.clone(), own_url).into_make_service_with_connect_info::<Peer>();
     let tls = match &api.tls {
         Some((cert, key)) => {
             Some(RustlsConfig::from_pem_file(cert, key).await.context("cannot use api.tls_cert and api.tls_key")?)

@@ -4,99 +4,241 @@ use prometheus::{GaugeVec, Opts, Registry, Result, TextEncoder};
 
 use crate::model::*;
 
-pub fn render(status: &Status, counters: &Registry) -> Result<String> {
-    let registry = Registry::new();
-    let gauge = |name: &str, help: &str, labels: &[&str]| -> Result<GaugeVec> {
-        let gauge = GaugeVec::new(Opts::new(format!("updraft_{name}"), help), labels)?;
-        registry.register(Box::new(gauge.clone()))?;
-        Ok(gauge)
-    };
-
-    let wanted = gauge("jobs_wanted", "Jobs that are idle or held, or that a factory will add.", &["group"])?;
-    let granted = gauge("jobs_granted", "Wanted jobs that have room, or a worker on its way.", &["group"])?;
-    let blocked = gauge("jobs_blocked", "Wanted jobs that have neither, by reason.", &["group", "reason"])?;
-    for group in &status.groups {
-        [&wanted, &granted].into_iter().for_each(|gauge| gauge.with_label_values(&[&*group.name]).set(0.0));
+/// A standby leaves the groups and the sites to the leader, so that no sum counts them twice.
+pub fn render(status: &Status, leads: bool, counters: &Registry) -> Result<String> {
+    let gauges = Gauges { registry: Registry::new(), status };
+    gauges.of_broker(leads)?;
+    if status.leadership.is_leader || status.dry_run {
+        gauges.of_demand()?;
+        gauges.of_groups()?;
+        gauges.of_sites()?;
     }
-    for waiting in status.waiting.iter().filter(|waiting| matches!(waiting.subject, Subject::Jobs { .. })) {
-        let (group, count) = (waiting.group.as_deref().unwrap_or_default(), waiting.count as f64);
-        wanted.with_label_values(&[group]).add(count);
-        match waiting.reason.is_granted() {
-            true => granted.with_label_values(&[group]).add(count),
-            false => blocked.with_label_values(&[group, &label(&waiting.reason)]).add(count),
-        }
+    TextEncoder::new().encode_to_string(&[gauges.registry.gather(), counters.gather()].concat())
+}
+
+struct Gauges<'s> {
+    registry: Registry,
+    status: &'s Status,
+}
+
+impl Gauges<'_> {
+    /// Values with the same labels are summed.
+    fn add<const N: usize>(
+        &self,
+        name: &str,
+        labels: [&str; N],
+        help: &str,
+        values: impl IntoIterator<Item = ([impl AsRef<str> + std::fmt::Debug; N], u64)>,
+    ) -> Result<()> {
+        let gauge = GaugeVec::new(Opts::new(format!("updraft_{name}"), help), &labels)?;
+        values.into_iter().for_each(|(labels, value)| gauge.with_label_values(&labels).add(value as f64));
+        self.registry.register(Box::new(gauge))
     }
 
-    let workers = gauge("workers", "Workers, by state.", &["site", "state"])?;
-    for site in &status.sites {
-        site.workers
-            .iter()
-            .for_each(|(state, &count)| workers.with_label_values(&[&*site.name, state]).set(count as f64));
-    }
-
-    let amounts = |owner: &str, name: &str, help: &str, values: Vec<(&str, Bounds)>| -> Result<()> {
-        let gauge = gauge(&format!("{owner}_{name}"), help, &[owner, "resource"])?;
-        for (label, Bounds { cpus, memory, gpus, workers }) in values {
+    fn add_amounts<'n>(&self, name: &str, help: &str, values: impl Iterator<Item = (&'n str, Bounds)>) -> Result<()> {
+        let amounts = values.flat_map(|(owner, Bounds { cpus, memory, gpus, workers })| {
             let bytes = memory.map(|size| size.saturating_mul(1 << 20));
-            for (resource, amount) in [("workers", workers), ("cpus", cpus), ("gpus", gpus), ("memory_bytes", bytes)] {
-                amount.into_iter().for_each(|amount| gauge.with_label_values(&[label, resource]).set(amount as f64));
-            }
+            let amounts = [("workers", workers), ("cpus", cpus), ("gpus", gpus), ("memory_bytes", bytes)];
+            amounts.into_iter().filter_map(move |(resource, amount)| Some(([owner, resource], amount?)))
+        });
+        self.add(name, [name.split('_').next().unwrap_or(name), "resource"], help, amounts)
+    }
+
+    fn of_broker(&self, leads: bool) -> Result<()> {
+        let Status { now, sources, hooks, pauses, alerts, .. } = self.status;
+        let alone = |value: u64| [([""; 0], value)];
+        self.add("build_info", ["version"], "Always 1.", [([env!("CARGO_PKG_VERSION")], 1)])?;
+        self.add("leader", [], "1 if this broker is the one that acts.", alone(leads.into()))?;
+        self.add(
+            "alerts",
+            [],
+            "Things that `updraft status` asks an operator to look at.",
+            alone(alerts.len() as u64),
+        )?;
+        let fresh = sources.iter().map(|source| ([&source.name], source.fresh.into()));
+        self.add("source_fresh", ["source"], "1 if the last reading was good and is not overdue.", fresh)?;
+        let ages = sources.iter().filter_map(|source| Some(([&source.name], (*now - source.last_read?).as_secs())));
+        self.add("source_age_seconds", ["source"], "Since the last good reading began.", ages)?;
+        let drift = hooks.iter().map(|hook| ([&*hook.schedd], hook.fault.is_some().into()));
+        self.add("hook_drift", ["schedd"], "1 if the schedd's hook is missing or is not the policy's.", drift)?;
+        let paused = Act::ALL.map(|act| {
+            let ages = pauses.iter().filter(|pause| pause.act == act).map(|pause| (*now - pause.at).as_secs().max(1));
+            ([label(&act)], ages.max().unwrap_or(0))
+        });
+        self.add("paused_seconds", ["act"], "The age of the oldest pause, or 0 with none.", paused)
+    }
+
+    fn of_demand(&self) -> Result<()> {
+        let Status { groups, waiting, .. } = self.status;
+        let zeros = || groups.iter().map(|group| ([&*group.name], 0));
+        fn group(waiting: &Waiting) -> &str {
+            waiting.group.as_deref().unwrap_or_default()
         }
-        Ok(())
-    };
-    let of_groups = |name, help, value: fn(&GroupStatus) -> Bounds| {
-        amounts("group", name, help, status.groups.iter().map(|group| (&*group.name, value(group))).collect())
-    };
-    let of_sites = |name, help, value: fn(&SiteStatus) -> Bounds| {
-        amounts("site", name, help, status.sites.iter().map(|site| (&*site.name, value(site))).collect())
-    };
-    let (usage, limit) =
-        ("What its workers are charged, at their flavors' sizes.", "The most that its workers may be charged.");
-    of_groups("usage", usage, |group| group.usage.into())?;
-    of_groups("limit", limit, |group| group.limit)?;
-    of_groups("guarantee", "Its guarantee, as far as the capacity covers it.", |group| group.guarantee.into())?;
-    of_groups("entitlement", "What its demand and its claim give it.", |group| group.entitlement.into())?;
-    of_groups("borrowed", "Its usage beyond its guarantee.", |group| group.borrowed.into())?;
-    of_sites("usage", usage, |site| site.usage.into())?;
-    of_sites("limit", limit, |site| site.capacity)?;
+        let by_group = |waiting| ([group(waiting)], waiting.count);
+        let by_reason = |waiting: &Waiting| [group(waiting).to_owned(), label(&waiting.reason)];
 
-    let evicted = gauge("evicted_jobs", "Evicted jobs that have not run again yet, by state.", &["group", "state"])?;
-    for (group, state) in
-        status.groups.iter().flat_map(|group| ["leaving", "waiting"].map(|state| (&*group.name, state)))
-    {
-        evicted.with_label_values(&[group, state]).set(0.0);
-    }
-    for eviction in status.evictions.iter().filter(|eviction| eviction.state.is_open()) {
-        evicted.with_label_values(&[&*eviction.group, &label(&eviction.state)]).inc();
+        let jobs = || waiting.iter().filter(|waiting| matches!(waiting.subject, Subject::Jobs { .. }));
+        let wanted = zeros().chain(jobs().map(by_group));
+        self.add("jobs_wanted", ["group"], "Jobs that are idle or held, or that a factory will add.", wanted)?;
+        let granted = zeros().chain(jobs().filter(|jobs| jobs.reason.is_granted()).map(by_group));
+        self.add("jobs_granted", ["group"], "Wanted jobs that have room, or a worker on its way.", granted)?;
+        let blocked = jobs().filter(|jobs| !jobs.reason.is_granted()).map(|jobs| (by_reason(jobs), jobs.count));
+        self.add("jobs_blocked", ["group", "reason"], "Wanted jobs that have neither, by reason.", blocked)?;
+        let waits = groups.iter().map(|group| ([&*group.name], group.longest_wait_seconds));
+        self.add("jobs_longest_wait_seconds", ["group"], "How long the oldest idle job has waited.", waits)?;
+        let requests = waiting.iter().filter(|waiting| matches!(waiting.subject, Subject::Request { .. }));
+        let requests = requests.map(|request| (by_reason(request), 1));
+        self.add("requests_waiting", ["group", "reason"], "Filed requests of which a part waits, by reason.", requests)
     }
 
-    let fresh = gauge("source_fresh", "1 if the source's last reading was good.", &["source"])?;
-    for source in &status.sources {
-        fresh.with_label_values(&[&source.name]).set(f64::from(source.fresh));
+    fn of_groups(&self) -> Result<()> {
+        let Status { now, groups, evictions, .. } = self.status;
+        let add = |name, help, value: fn(&GroupStatus) -> Bounds| {
+            self.add_amounts(name, help, groups.iter().map(|group| (&*group.name, value(group))))
+        };
+        add("group_usage", "What its workers are charged, at their flavors' sizes.", |group| group.usage.into())?;
+        add("group_limit", "The most that its workers may be charged.", |group| group.limit)?;
+        add("group_guarantee", "Its guarantee, as far as the capacity covers it.", |group| group.guarantee.into())?;
+        add("group_entitlement", "What its demand and its claim give it.", |group| group.entitlement.into())?;
+        add("group_borrowed", "Its usage beyond its guarantee.", |group| group.borrowed.into())?;
+
+        let zeros = groups
+            .iter()
+            .flat_map(|group| ["leaving", "waiting"].map(|state| ([group.name.to_string(), state.into()], 0)));
+        let open = evictions.iter().filter(|eviction| eviction.state.is_open());
+        let evicted = zeros.chain(open.map(|eviction| ([eviction.group.to_string(), label(&eviction.state)], 1)));
+        self.add("evicted_jobs", ["group", "state"], "Evicted jobs that have not run again yet.", evicted)?;
+        let leaving = Vec::from_iter(evictions.iter().filter(|eviction| eviction.state == EvictionState::Leaving));
+        let holds = groups.iter().map(|group| {
+            let oldest = leaving.iter().find(|eviction| eviction.group == group.name);
+            ([&*group.name], oldest.map_or(0, |eviction| (*now - eviction.at).as_secs()))
+        });
+        self.add("eviction_oldest_seconds", ["group"], "The longest that a job has been leaving or held by us.", holds)
     }
-    gauge("alerts", "Things that `updraft status` asks an operator to look at.", &[])?
-        .with_label_values::<&str>(&[])
-        .set(status.alerts.len() as f64);
-    TextEncoder::new().encode_to_string(&[registry.gather(), counters.gather()].concat())
+
+    fn of_sites(&self) -> Result<()> {
+        let sites = &self.status.sites;
+        let add = |name, help, value: fn(&SiteStatus) -> Option<Bounds>| {
+            self.add_amounts(name, help, sites.iter().filter_map(|site| Some((&*site.name, value(site)?))))
+        };
+        add("site_usage", "What its workers are charged, at their flavors' sizes.", |site| Some(site.usage.into()))?;
+        add("site_limit", "The least of its limit, what the quota leaves, and its hosts.", |site| Some(site.capacity))?;
+        add("site_quota", "The project's quota.", |site| Some(site.quota?.limit))?;
+        add("site_quota_used", "By every server in the project.", |site| Some(site.quota?.used.into()))?;
+
+        let by_state = |states: fn(&SiteStatus) -> &std::collections::BTreeMap<String, u64>| {
+            sites.iter().flat_map(move |site| states(site).iter().map(|(state, &value)| ([&*site.name, state], value)))
+        };
+        self.add("workers", ["site", "state"], "Workers, by state.", by_state(|site| &site.workers))?;
+        let oldest = by_state(|site| &site.oldest_seconds);
+        self.add("workers_oldest_seconds", ["site", "state"], "The longest that one has been in the state.", oldest)?;
+        let strays = sites.iter().map(|site| ([&*site.name], site.strays));
+        self.add(
+            "site_stray_servers",
+            ["site"],
+            "Servers with this broker's tag that are none of its workers.",
+            strays,
+        )?;
+        let breakers = sites.iter().map(|site| ([&*site.name], site.breakers.len() as u64));
+        self.add("site_open_breakers", ["site"], "Breakers that hold boots back after failures.", breakers)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
     use super::*;
-    use crate::sim::tests::Scene;
+    use crate::{
+        daemon::Counters,
+        sim::tests::{Ailment, Scene},
+    };
+
+    #[track_caller]
+    fn assert_shows(status: &Status, lines: &[&str]) {
+        let text = render(status, true, &Registry::new()).unwrap();
+        lines.iter().for_each(|line| assert!(text.contains(&format!("\nupdraft_{line}\n")), "{line} in {text}"));
+    }
 
     #[test]
     fn case_30_demand_at_a_limit_shows_as_wanted_granted_and_blocked() {
         let mut scene = Scene::new("limit = { workers = 5 }");
         scene.submit("juno", 100);
         scene.run(seconds(5));
-        let text = render(&scene.shown(), &Registry::new()).unwrap();
-        for line in [
-            r#"wanted{group="juno"} 100"#,
-            r#"granted{group="juno"} 5"#,
-            r#"blocked{group="juno",reason="group_limit"} 95"#,
-        ] {
-            assert!(text.contains(&format!("\nupdraft_jobs_{line}\n")), "{text}");
+        let lines = [
+            r#"jobs_wanted{group="juno"} 100"#,
+            r#"jobs_granted{group="juno"} 5"#,
+            r#"jobs_blocked{group="juno",reason="group_limit"} 95"#,
+        ];
+        assert_shows(&scene.shown(), &lines);
+    }
+
+    #[test]
+    fn the_longest_wait_is_that_of_the_oldest_job_that_is_still_idle() {
+        let mut scene = Scene::busy(1, "limit = { workers = 1 }");
+        for _ in 0..2 {
+            scene.submit("juno", 1);
+            scene.run(minutes(10));
         }
+        let waited = |scene: &Scene| (scene.shown().groups[0].longest_wait_seconds + 30) / 60;
+        assert_eq!(waited(&scene), 20);
+        scene.finish_first(1);
+        scene.run(minutes(1));
+        assert_eq!(waited(&scene), 11);
+        scene.remove_idle("juno");
+        scene.run(minutes(1));
+        assert_shows(&scene.shown(), &[r#"jobs_longest_wait_seconds{group="juno"} 0"#]);
+    }
+
+    #[test]
+    fn an_open_breaker_and_a_pause_show_and_a_standby_shows_only_itself() {
+        let mut scene = Scene::new("");
+        scene.boots(Ailment::FailsToSpawn);
+        scene.submit("juno", 1);
+        scene.run(minutes(2));
+        scene.ask(Order::Pause(PauseTarget { acts: vec![Act::Boots], ..PauseTarget::default() }, None));
+        scene.run(minutes(1));
+        let lines = [
+            r#"site_open_breakers{site="main"} 1"#,
+            r#"paused_seconds{act="boots"} 60"#,
+            r#"paused_seconds{act="deletes"} 0"#,
+        ];
+        assert_shows(&scene.shown(), &lines);
+
+        let standby =
+            render(&Status { leadership: Leadership::default(), ..scene.shown() }, false, &Registry::new()).unwrap();
+        assert!(standby.contains("\nupdraft_leader 0\n") && !standby.contains("juno"), "{standby}");
+    }
+
+    #[test]
+    fn the_manual_lists_each_metric_with_its_type_and_labels() {
+        let mut scene = Scene::busy(2, "limit = { cpus = 2 }|limit = { workers = 2 }");
+        scene.submit("juno", 1);
+        let filing = Filing {
+            group: "juno".into(),
+            ask: Ask::Cpus { cpus: 2, memory_per_cpu: 0 },
+            priority: 0,
+            seconds: 600,
+            key: None,
+        };
+        (0..2).for_each(|_| _ = scene.ask(Order::File(filing.clone())));
+        scene.run(minutes(1));
+        let mut status = scene.shown();
+        status.sites[0].quota = Some(QuotaStatus { limit: Usage::NONE.into(), used: Usage::NONE });
+        let text = render(&status, true, &Counters::new(&scene.world.setup.policy).unwrap().registry).unwrap();
+
+        let label = regex::Regex::new(r#"(\w+)=""#).unwrap();
+        let served = text.split("# TYPE ").filter(|family| family.starts_with("updraft_")).map(|family| {
+            let [head, sample] = [0, 1].map(|line| family.lines().nth(line).unwrap());
+            let labels = label.captures_iter(sample).map(|found| found.get(1).unwrap().as_str());
+            let (name, kind) = head.split_once(' ').unwrap();
+            (name, (kind, BTreeSet::from_iter(labels.filter(|&label| label != "le"))))
+        });
+        let rows = include_str!("../../docs/metrics.md").lines().filter(|line| line.starts_with("| `updraft_"));
+        let listed = rows.map(|row| {
+            let cells: Vec<_> = row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect();
+            (cells[1], (cells[2], BTreeSet::from_iter(cells[3].split_terminator(", "))))
+        });
+        assert_eq!(BTreeMap::from_iter(served), BTreeMap::from_iter(listed));
     }
 }

@@ -1,5 +1,5 @@
-//! The daemon's HTTP interface. `/metrics` and `/healthz` are open and show no user's name; all under
-//! `/api/v1` needs a principal, and each handler says which role.
+//! The daemon's HTTP interface. `/metrics`, `/healthz` and the web page's files are open and show no
+//! user's name; all else needs a principal, and each handler says which role.
 
 mod auth;
 mod events;
@@ -11,7 +11,9 @@ mod page;
 mod problem;
 mod reports;
 mod requests;
+mod sign_in;
 mod tokens;
+mod web;
 
 use std::{ops::Deref, sync::Arc};
 
@@ -27,6 +29,7 @@ pub use listen::listen;
 pub use page::Page;
 pub use problem::Problem;
 use serde_json::json;
+pub use sign_in::SignIn;
 pub use tokens::NewToken;
 use utoipa::openapi::{
     self, ContentBuilder, Ref, ResponseBuilder,
@@ -43,6 +46,8 @@ pub struct Server {
     limiter: auth::Limiter,
     keys: oidc::Keys,
     streams: Arc<tokio::sync::Semaphore>,
+    own_url: String,
+    past: web::Past,
 }
 
 type App = State<Arc<Server>>;
@@ -94,6 +99,7 @@ fn api() -> (Router<Arc<Server>>, openapi::OpenApi) {
         .routes(routes!(operations::reload))
         .routes(routes!(events::list))
         .routes(routes!(events::stream))
+        .routes(routes!(sign_in::sign_in, sign_in::sign_out))
         .routes(routes!(tokens::whoami))
         .routes(routes!(tokens::list, tokens::create))
         .routes(routes!(tokens::revoke));
@@ -116,20 +122,23 @@ fn api() -> (Router<Arc<Server>>, openapi::OpenApi) {
     (router, document)
 }
 
-fn router(view: Arc<View>) -> Router {
+fn router(view: Arc<View>, own_url: String) -> Router {
     let limiter = auth::Limiter::new(view.executor().policy.api.requests_per_second);
     let streams = Arc::new(tokio::sync::Semaphore::new(events::MOST_STREAMS));
-    let (server, (api, document)) = (Arc::new(Server { view, limiter, keys: oidc::Keys::default(), streams }), api());
-    let open = Router::new()
+    let (keys, past) = Default::default();
+    let (server, (api, document)) = (Arc::new(Server { view, limiter, keys, streams, own_url, past }), api());
+    let open = web::files()
         .route("/healthz", get(health))
         .route("/leader", get(leader))
         .route("/metrics", get(metrics))
         .route("/api/v1/openapi.json", get(Json(document)))
         .layer(middleware::from_fn_with_state(server.clone(), auth::limit_by_peer));
-    api.route_layer(middleware::from_fn_with_state(server.clone(), auth::authenticate))
+    api.route("/web/view", get(web::view))
+        .route_layer(middleware::from_fn_with_state(server.clone(), auth::authenticate))
         .merge(open)
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .layer(middleware::map_response(problem::for_any_error))
+        .layer(middleware::map_response(web::guard))
         .with_state(server)
 }
 
@@ -151,6 +160,7 @@ async fn leader(State(server): App) -> impl IntoResponse {
 }
 
 async fn metrics(State(server): App) -> Result<impl IntoResponse, Problem> {
-    let text = metrics::render(&server.status(), &server.counters.registry).map_err(anyhow::Error::from)?;
+    let text = metrics::render(&server.status(), server.surely_leads(), &server.counters.registry)
+        .map_err(anyhow::Error::from)?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }

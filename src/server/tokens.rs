@@ -21,6 +21,12 @@ pub fn hash(secret: &str) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(secret))
 }
 
+pub fn new_secret() -> anyhow::Result<String> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
+    Ok(format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(random)))
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenOrder {
@@ -78,13 +84,12 @@ pub async fn create(
     if groups.is_empty() == matches!(role, Role::Member | Role::Manager) {
         return Err(Problem::invalid("name groups for a member or a manager, and none for a viewer or an admin"));
     }
-    let (now, mut random) = (server.clock.now(), [0; 32]);
-    getrandom::fill(&mut random).map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?;
-    let secret = format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(random));
+    let (now, secret) = (server.clock.now(), new_secret()?);
     let token = Token {
         name,
         role,
         groups,
+        account: None,
         by: who.name.clone(),
         created: now,
         expires: now + parse_duration(&duration).map_err(Problem::invalid)?,

@@ -67,6 +67,7 @@ impl Local {
                 state,
                 fault: None,
                 is_unborn: false,
+                built_in: Some(std::time::Duration::ZERO),
                 is_homeless: false,
                 mark: Some(mark),
             });

@@ -7,6 +7,7 @@ mod redact;
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
+pub use openstack::survey;
 
 use crate::{
     model::*,

@@ -14,7 +14,7 @@ const TABLES: [(&str, &str); 10] = [
     ("failures", "tit"),
     ("evictions", "ttiit"),
     ("singletons", "tt"),
-    ("gone_workers", "tit"),
+    ("gone_workers", "tittiiii"),
     ("requests", "tit"),
     ("usage", "ittrrrrrr"),
     ("events", "iittt"),

@@ -1,5 +1,7 @@
 //! What the API asks of the store.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use sqlx::{query_as, query_scalar};
 
@@ -38,6 +40,26 @@ impl Store {
         let select = query_as("SELECT record, gone_at FROM gone_workers WHERE name = $1").bind(text(name));
         let row: Option<(String, i64)> = timely(select.fetch_optional(&self.0)).await?;
         row.map(|(record, at)| Ok((serde_json::from_str(&record)?, Timestamp(at)))).transpose()
+    }
+
+    /// The workers that have gone since `start`, summed where they came in the same step and went in the same step.
+    pub async fn past_stays(&self, start: Timestamp, step: Duration) -> Result<Vec<Stay>> {
+        let select = query_as(
+            "SELECT group_name, CASE WHEN created_at < $1 THEN 0 ELSE (created_at - $1) / $2 + 1 END, (gone_at - $1) / $2 + 1, \
+             CAST(SUM(cpus) AS BIGINT), CAST(SUM(memory) AS BIGINT), CAST(SUM(gpus) AS BIGINT), COUNT(*) \
+             FROM gone_workers WHERE gone_at >= $1 GROUP BY 1, 2, 3",
+        );
+        let rows: Vec<(String, i64, i64, i64, i64, i64, i64)> =
+            timely(select.bind(start.0).bind(step.as_millis() as i64).fetch_all(&self.0)).await?;
+        let stays = rows.into_iter().map(|(group, came, went, cpus, memory, gpus, workers)| {
+            let [cpus, memory, gpus, workers] = [cpus, memory, gpus, workers].map(|amount| amount as u64);
+            Stay {
+                group: group.into(),
+                steps: came as usize..went as usize,
+                usage: Usage { cpus, memory, gpus, workers },
+            }
+        });
+        Ok(stays.collect())
     }
 
     pub async fn failure(&self, worker: &str) -> Result<Option<Failure>> {

@@ -55,10 +55,15 @@ fn statement(write: &Write) -> Result<Query<'static, Any, AnyArguments>> {
             .bind(&*worker.name)
             .bind(json(worker)?),
         Write::Forget(name) => query("DELETE FROM workers WHERE name = $1").bind(&**name),
-        Write::Gone(worker, at) => query("INSERT INTO gone_workers VALUES ($1, $2, $3) ON CONFLICT (name) DO NOTHING")
+        Write::Gone(worker, at) => query("INSERT INTO gone_workers VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (name) DO NOTHING")
             .bind(&*worker.name)
             .bind(at.0)
-            .bind(json(worker)?),
+            .bind(json(worker)?)
+            .bind(text(&worker.offer.group))
+            .bind(worker.created.0)
+            .bind(worker.size.cpus as i64)
+            .bind(worker.size.memory as i64)
+            .bind(worker.size.gpus as i64),
         Write::Template(key, template) => {
             query("INSERT INTO templates VALUES ($1, $2, $3, $4) ON CONFLICT (group_name, site, flavor) DO UPDATE SET record = $4")
                 .bind(text(&key.group))

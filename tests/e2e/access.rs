@@ -44,6 +44,9 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
     let reads = "status plan sites usage requests requests/{id} workers workers/{name} events events/stream whoami";
     let mut routes: Vec<_> = reads.split(' ').map(|path| ("get", path, 1, none.clone())).collect();
     routes.extend([
+        ("delete", "sign-in", 1, none.clone()),
+        // No token may, whatever its role.
+        ("post", "sign-in", 5, none.clone()),
         ("get", "why/{subject}", 2, none.clone()),
         ("post", "requests", 3, json!({ "group": "juno", "cpus": 1, "duration": "1h" })),
         ("post", "requests/{id}/extend", 3, hour.clone()),
@@ -168,6 +171,6 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
         run.current_dir(world.path(""))
             .args(["run", &world.url("/api/v1/openapi.json"), "-H", &header])
             .args(options.split(' '));
-        assert_says(&succeed(&mut run, ""), &["Tested: 23"]);
+        assert_says(&succeed(&mut run, ""), &["Tested: 25"]);
     }
 }

@@ -9,13 +9,13 @@ use updraft::{
     site::{self, Cloud},
 };
 
-use crate::harness::stand_in::StandIn;
+use crate::harness::stand_in::{self, StandIn};
 
 fn open(stand_in: &StandIn) -> (Box<dyn Cloud>, Recipe) {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("clouds.yaml"), stand_in.clouds_yaml()).unwrap();
-    let text = "[site.s]\nkind = 'openstack'\ncloud = 'stand-in'\nclouds_file = 'clouds.yaml'\nimage = 'i'\nflavors = ['c1']\n[group.g]";
-    let policy = Arc::new(Policy::parse(text, &directory.path().join("updraft.toml")).unwrap());
+    let text = stand_in::site("s", "'c1'") + "[group.g]";
+    let policy = Arc::new(Policy::parse(&text, &directory.path().join("updraft.toml")).unwrap());
     let identity = Identity::new(Some("b".into()), "cm".into(), "lab".into());
     (
         site::open(&policy, &identity).unwrap().remove("s").unwrap(),

@@ -6,7 +6,7 @@ use reqwest::Method as Http;
 use serde_json::json;
 use updraft::{
     control::{Action, Call, Event, Reply},
-    daemon::{Clock, Executor},
+    daemon::{Clock, Counters, Executor},
     model::*,
     policy::Policy,
     pool::Pool,
@@ -309,7 +309,7 @@ fn the_lab_keeps_the_contract() {
             runtime.block_on(async { Store::new(&policy.database) }).unwrap(),
         );
         return keeps_the_contract(&mut Lab {
-            executor: Arc::new(Executor { policy, pool, clouds, store }),
+            executor: Arc::new(Executor { counters: Counters::new(&policy).unwrap(), policy, pool, clouds, store }),
             runtime,
             clock,
             began: clock.now(),

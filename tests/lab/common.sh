@@ -62,3 +62,25 @@ install_tools() { # the linters and schemathesis, into $tools
     [[ -x $tools/bin/pip ]] || python3 -m venv "$tools"
     "$tools/bin/pip" install -q --disable-pip-version-check -r "$lab/tools.txt"
 }
+
+debian_mirror() {
+    # shellcheck disable=SC2016 # $(REPO_URI) is apt's syntax
+    echo "${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | awk '/\/debian\/$/ && !seen++')}"
+}
+
+install_packages() { # those of them that are missing
+    local name missing=() get=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=900)
+    for name; do
+        [[ $(dpkg-query -Wf '${Status}' "$name" 2>/dev/null) == *' installed' ]] || missing+=("$name")
+    done
+    ((${#missing[@]} == 0)) || { "${get[@]}" update && "${get[@]}" install -y --no-install-recommends "${missing[@]}"; } >&2
+}
+
+unpack_prometheus() { # installing its package would start a server; adds it to PATH
+    open_cache
+    if [[ ! -x $cache/prometheus/usr/bin/promtool ]]; then
+        apt-get -qq update
+        (cd "$cache" && apt-get -qq download prometheus && dpkg-deb -x prometheus_*.deb prometheus && rm prometheus_*.deb)
+    fi >&2
+    PATH=$cache/prometheus/usr/bin:$PATH
+}

@@ -14,11 +14,12 @@ mod thrift;
 mod workers;
 
 pub use self::scene::*;
+pub use super::world::Ailment;
 use super::{
     Mishap,
     faults::{Service, Trouble},
     scenario,
-    world::{Ailment, JobSpec, JobStatus, Quirk},
+    world::{JobSpec, JobStatus, Quirk},
 };
 use crate::{
     control::{Action, Call},

@@ -114,6 +114,7 @@ impl World {
             state: vm.state.clone(),
             fault: vm.fault.map(Into::into),
             is_unborn: vm.fault.is_some() || vm.state == ServerState::Building,
+            built_in: None,
             is_homeless: vm.fault == Some(NO_HOST),
             mark: vm.mark.clone(),
         };
@@ -129,6 +130,7 @@ impl World {
                     state: ServerState::Other("UNKNOWN".into()),
                     fault: None,
                     is_unborn: false,
+                    built_in: None,
                     is_homeless: false,
                     mark: None,
                 };

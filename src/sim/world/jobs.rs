@@ -100,7 +100,7 @@ impl Jobs {
     }
 
     pub fn id(&self, job: usize) -> JobId {
-        JobId { schedd: self.schedds[self.class_of(job).spec.schedd].clone(), id: format!("{job}.0") }
+        JobId { schedd: self.schedds[self.class_of(job).spec.schedd].clone(), id: id(job) }
     }
 
     fn is_at(&self, job: usize, schedd: &ScheddName) -> bool {
@@ -122,7 +122,12 @@ impl Jobs {
 }
 
 fn number(id: &str) -> usize {
-    id.trim_end_matches(".0").parse().expect("the model has made it")
+    id.trim_end_matches(".0").parse::<usize>().expect("the model has made it") - 1
+}
+
+/// Each job is a cluster, whose number is one more than its index.
+fn id(job: usize) -> String {
+    format!("{}.0", job + 1)
 }
 
 impl World {
@@ -173,7 +178,6 @@ impl World {
         }
     }
 
-    /// Each job is a cluster, whose number is one more than its index.
     pub(super) fn queue(&mut self, schedd: &ScheddName, after: u64) -> Queue {
         let jobs = &self.jobs;
         let is_here = |class: &&Class| jobs.schedds[class.spec.schedd] == *schedd;
@@ -182,7 +186,7 @@ impl World {
         waiting.sort_by_key(|class| class.idle.first());
         let newest = waiting.iter().filter_map(|class| class.idle.last()).max().map_or(0, |&last| last as u64 + 1);
         let show = |class: &Class| {
-            let first_job = class.idle.first().map(|first| format!("{first}.0")).unwrap_or_default();
+            let first_job = class.idle.first().map(|&first| id(first)).unwrap_or_default();
             let idle = if after == 0 { class.idle.len() } else { class.idle.range(after as usize..).count() };
             JobClass { idle: idle as u64, first_job, ..class.shown.clone() }
         };
@@ -229,7 +233,7 @@ impl World {
             self.jobs.held.iter().copied().filter(|&job| self.jobs.all[job].status == Status::Held { by_us: true });
         let is_in_sight = |&job: &usize| {
             let has_left = matches!(self.jobs.all[job].status, Status::Completed { .. } | Status::Removed);
-            !has_left || query.followed.contains(&format!("{job}.0"))
+            !has_left || query.followed.contains(&id(job))
         };
         let asked = query.ids.iter().map(|id| number(id)).filter(is_in_sight).chain(ours).collect();
         let listed = self.as_listed(std::slice::from_ref(schedd), asked);
@@ -252,7 +256,7 @@ impl World {
                 method: if spec.quirk == Some(Quirk::RemovedIfHeld) { Method::Vacate } else { Method::Hold },
                 is_transferring: false,
             };
-            (format!("{index}.0"), facts)
+            (id(index), facts)
         };
         JobReading { jobs: listed.into_iter().map(facts).collect(), clock: self.now }
     }

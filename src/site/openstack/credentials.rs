@@ -9,14 +9,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use osauth::CloudConfig;
 use serde_yaml::{Mapping, Value};
 
-use crate::policy::OpenStackSite;
-
-pub fn load(site: &OpenStackSite) -> Result<CloudConfig> {
-    let mut cloud = match site.cloud.clone().or_else(|| env::var("OS_CLOUD").ok()) {
-        Some(name) => from_file(&name, &find_file(site)?)?,
+pub fn load(cloud: Option<&str>, file: Option<&Path>, cacert: Option<&Path>) -> Result<CloudConfig> {
+    let mut cloud = match cloud.map(str::to_owned).or_else(|| env::var("OS_CLOUD").ok()) {
+        Some(name) => from_file(&name, &find_file(file)?)?,
         None => from_environment()?,
     };
-    if let Some(path) = &site.cacert {
+    if let Some(path) = cacert {
         cloud.insert("cacert".into(), path.to_string_lossy().as_ref().into());
     }
     adapt(&mut cloud)?;
@@ -26,8 +24,8 @@ pub fn load(site: &OpenStackSite) -> Result<CloudConfig> {
 }
 
 /// The library looks neither at `OS_CLIENT_CONFIG_FILE` nor at a path that it is given.
-fn find_file(site: &OpenStackSite) -> Result<PathBuf> {
-    let stated = site.clouds_file.clone().or_else(|| env::var_os("OS_CLIENT_CONFIG_FILE").map(PathBuf::from));
+pub fn find_file(stated: Option<&Path>) -> Result<PathBuf> {
+    let stated = stated.map(Into::into).or_else(|| env::var_os("OS_CLIENT_CONFIG_FILE").map(PathBuf::from));
     let usual = [
         Some(PathBuf::new()),
         env::home_dir().map(|home| home.join(".config/openstack")),
@@ -40,14 +38,26 @@ fn find_file(site: &OpenStackSite) -> Result<PathBuf> {
         .context("there is no clouds.yaml here, in ~/.config/openstack or in /etc/openstack; set `clouds_file`")
 }
 
+fn read(path: &Path) -> Result<Value> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let mut file: Value =
+        serde_yaml::from_str(text.trim_start_matches('\u{feff}')).with_context(|| path.display().to_string())?;
+    file.apply_merge()?;
+    Ok(file)
+}
+
+pub fn cloud_names(path: &Path) -> Result<Vec<String>> {
+    let file = read(path)?;
+    Ok(file["clouds"]
+        .as_mapping()
+        .into_iter()
+        .flat_map(Mapping::keys)
+        .filter_map(|name| Some(name.as_str()?.into()))
+        .collect())
+}
+
 fn from_file(name: &str, path: &Path) -> Result<Mapping> {
-    let entry = |path: &Path, section: &str, name: &str| -> Result<Value> {
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let mut file: Value =
-            serde_yaml::from_str(text.trim_start_matches('\u{feff}')).with_context(|| path.display().to_string())?;
-        file.apply_merge()?;
-        Ok(file[section][name].clone())
-    };
+    let entry = |path: &Path, section: &str, name: &str| anyhow::Ok(read(path)?[section][name].clone());
     let beside = |file: &str, section, name| match path.with_file_name(file) {
         path if path.is_file() => entry(&path, section, name),
         _ => Ok(Value::Null),

@@ -4,6 +4,7 @@ mod api;
 mod catalog;
 mod credentials;
 mod servers;
+pub mod survey;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -59,7 +60,11 @@ impl OpenStack {
             sites: policy.sites.keys().cloned().collect(),
             images: group_images.chain([site.server.image.clone()]).collect(),
             tag: servers::tag(broker),
-            api: Api::new(credentials::load(site)?),
+            api: Api::new(credentials::load(
+                site.cloud.as_deref(),
+                site.clouds_file.as_deref(),
+                site.cacert.as_deref(),
+            )?),
             known: Mutex::default(),
             soft_deleted: Mutex::default(),
         })
@@ -92,11 +97,11 @@ impl OpenStack {
         let server = servers::server(json, &self.tag, &self.name, &self.sites)?;
         Some((server.id.clone(), Listed { server, is_soft_deleted: json["status"] == "SOFT_DELETED" }))
     }
+}
 
-    async fn quota(&self) -> Result<Quota, SiteError> {
-        let limits = self.api.send(&Request::nova(Method::GET, &["limits"])).await?.success()?;
-        servers::quota(&limits.body).ok_or_else(|| SiteError::unknown("Nova's reply holds no limits"))
-    }
+async fn quota(api: &Api) -> Result<Quota, SiteError> {
+    let limits = api.send(&Request::nova(Method::GET, &["limits"])).await?.success()?;
+    servers::quota(&limits.body).ok_or_else(|| SiteError::unknown("Nova's reply holds no limits"))
 }
 
 fn spec(recipe: &Recipe) -> Result<&ServerSpec, SiteError> {
@@ -117,8 +122,10 @@ impl Cloud for OpenStack {
     }
 
     async fn read(&self, known: &[ServerId], with_quota: bool) -> Result<SiteReading, SiteError> {
-        let mut reading =
-            SiteReading { quota: if with_quota { Some(self.quota().await?) } else { None }, ..SiteReading::default() };
+        let mut reading = SiteReading {
+            quota: if with_quota { Some(quota(&self.api).await?) } else { None },
+            ..SiteReading::default()
+        };
         let mut listed = self.list().await?;
         // A cell that is down makes its servers vanish from a list, but not from their own URL.
         let mut unanswered = 0;

@@ -82,9 +82,16 @@ pub fn server(json: &Value, tag: &str, site: &SiteName, sites: &BTreeSet<SiteNam
         state,
         fault,
         is_unborn,
+        built_in: built_in(json),
         is_homeless,
         mark: mark.filter(|mark| mark.offer.site == *site),
     })
+}
+
+/// Both times are in UTC, and only `created` says so.
+fn built_in(json: &Value) -> Option<std::time::Duration> {
+    let time = |key: &str| json[key].as_str()?.trim_end_matches('Z').parse::<jiff::civil::DateTime>().ok();
+    time("OS-SRV-USG:launched_at")?.duration_since(time("created")?).try_into().ok()
 }
 
 /// Anyone in the project can edit names and metadata, and a worker's name goes into commands and ClassAds.

@@ -54,7 +54,13 @@ CREATE TABLE singletons (
 CREATE TABLE gone_workers (
     name TEXT PRIMARY KEY,
     gone_at BIGINT NOT NULL,
-    record TEXT NOT NULL
+    record TEXT NOT NULL,
+    -- From the record, for summing usage over time.
+    group_name TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    cpus BIGINT NOT NULL,
+    memory BIGINT NOT NULL,
+    gpus BIGINT NOT NULL
 );
 
 CREATE INDEX gone_workers_by_time ON gone_workers (gone_at);

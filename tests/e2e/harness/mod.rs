@@ -1,5 +1,6 @@
 //! Each test gets a pool and a broker of its own. They share one cloud, under different names.
 
+pub mod browser;
 mod hook;
 pub mod nova;
 pub mod postgres;
@@ -32,7 +33,7 @@ pub const ROOT: &str = "root";
 pub const GROUPS: &str = "[group.juno]\nmembers = ['updraft-alice']\n[group.dyw]\nmembers = ['@updraft-dyw']\n";
 
 /// Far above what any step takes. It only ends a test that has failed.
-const DEADLINE: Duration = Duration::from_secs(300);
+pub const DEADLINE: Duration = Duration::from_secs(300);
 
 /// The tools that change accounts fail when another of them is running.
 static ACCOUNTS: Mutex<()> = Mutex::new(());
@@ -54,8 +55,13 @@ pub fn free_port() -> u16 {
 }
 
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + DEADLINE;
+pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    wait_within(DEADLINE, what, look)
+}
+
+#[track_caller]
+pub fn wait_within<T>(span: Duration, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + span;
     loop {
         if let Some(found) = look() {
             return found;
@@ -131,6 +137,13 @@ impl World {
         world.lab(&["user", CAROL]);
         world.configure(config);
         world
+    }
+
+    /// An account whose home is in this test's directory, so no other test may use it.
+    pub fn add_account(&self, name: &str) {
+        let _one_at_a_time = ACCOUNTS.lock();
+        self.lab(&["user", name]);
+        succeed(Command::new("usermod").arg("--home").arg(self.path("home").join(name)).arg(name), "");
     }
 
     pub fn start_pool(&self, settings: &str) {

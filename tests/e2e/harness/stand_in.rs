@@ -28,12 +28,20 @@ pub struct State {
     pub token_life: Duration,
     /// This many requests for a page after the first fail.
     pub failing_pages: usize,
+    pub last_create: Option<Value>,
     made: usize,
 }
 
 pub struct StandIn {
     base: String,
     state: Arc<Mutex<State>>,
+}
+
+/// Its `clouds.yaml` goes beside the configuration.
+pub fn site(name: &str, flavors: &str) -> String {
+    format!(
+        "[site.{name}]\nkind = 'openstack'\ncloud = 'stand-in'\nclouds_file = 'clouds.yaml'\nimage = 'i'\nflavors = [{flavors}]\n"
+    )
 }
 
 impl StandIn {
@@ -111,7 +119,10 @@ impl State {
             }
             ("GET", [_, _, "servers", id]) if self.servers.contains_key(*id) => json!({ "server": self.servers[*id] }),
             ("DELETE", [_, _, "servers", id]) if self.servers.remove(*id).is_some() => json!({}),
-            ("POST", [_, _, "servers"]) => json!({ "server": { "id": self.add(&body["server"]) } }),
+            ("POST", [_, _, "servers"]) => {
+                self.last_create = Some(body["server"].clone());
+                json!({ "server": { "id": self.add(&body["server"]) } })
+            }
             _ => return missing(),
         };
         Json(reply).into_response()

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: updraft
+    folder: updraft
+    type: file
+    options:
+      path: /etc/updraft-dashboards
