@@ -11,11 +11,10 @@ services:
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
-    security_opt: ["no-new-privileges:true"]
+    security_opt: ["no-new-privileges:true", "label=disable"]
     volumes:
       - /var/lib/updraft:/var/lib/updraft
       - /etc/updraft:/etc/updraft:ro
-      - /etc/openstack:/etc/openstack:ro
       - /etc/condor/config.d:/etc/condor/config.d:ro
       # The broker must see the same users and groups as the schedds. With SSSD, add /var/lib/sss/pipes.
       - /etc/passwd:/etc/passwd:ro

@@ -20,7 +20,7 @@ sed "s/@ACCOUNT@/$account/" "$(dirname "$0")/broker.conf" >"$file"
 echo "wrote $file"
 
 if has COLLECTOR; then
-    # Workers' tokens get a key of their own, which no schedd has, and which can be replaced alone.
+    # Workers' tokens get a key of their own, which no other host has, and which can be replaced alone.
     key=$(condor_config_val SEC_PASSWORD_DIRECTORY)/updraft
     [[ -s $key ]] || (umask 077 && head -c 48 /dev/urandom | base64 >"$key")
     token=$(condor_token_create -identity "$account@$(condor_config_val UID_DOMAIN)")
@@ -41,7 +41,11 @@ condor_reconfig >/dev/null
 # A schedd takes no order from a user that it has no record of. Before version 24, only a job makes one.
 if has SCHEDD && ! condor_qusers -af User | grep "^$account@" >/dev/null; then
     if [[ $(condor_version) == *'Version: 23.'* ]]; then
-        jobs=$(as_broker condor_submit -terse executable=/bin/true hold=true -queue 1)
+        # The schedd takes in its new configuration a moment later.
+        until jobs=$(as_broker condor_submit -terse executable=/bin/true hold=true -queue 1); do
+            ((SECONDS < 30)) || die "the schedd takes no job from $account"
+            sleep 2
+        done
         condor_rm "${jobs%% *}" >/dev/null
     else
         condor_qusers -add "$account@$(condor_config_val UID_DOMAIN)" >/dev/null

@@ -31,35 +31,23 @@ tests:
               summary: No broker of updraft leads, so nothing is booted, released or deleted.
               runbook: docs/monitoring.md#updraftnoleader
 
-  - name: only a group that wants its guarantee misses it
+  - name: one alert for a group that stays short, and none for one that is served in time
     interval: 1m
     input_series:
-      - series: 'updraft_group_usage{group="short", resource="cpus"}'
+      - series: 'updraft_group_owed{group="short", resource="cpus"}'
         values: 4x60
-      - series: 'updraft_group_guarantee{group="short", resource="cpus"}'
-        values: 8x60
-      - series: 'updraft_group_entitlement{group="short", resource="cpus"}'
-        values: 12x60
-      - series: 'updraft_group_usage{group="quiet", resource="cpus"}'
-        values: 4x60
-      - series: 'updraft_group_guarantee{group="quiet", resource="cpus"}'
-        values: 8x60
-      - series: 'updraft_group_entitlement{group="quiet", resource="cpus"}'
-        values: 4x60
-      - series: 'updraft_group_usage{group="borrowing", resource="cpus"}'
-        values: 10x60
-      - series: 'updraft_group_guarantee{group="borrowing", resource="cpus"}'
-        values: 8x60
-      - series: 'updraft_group_entitlement{group="borrowing", resource="cpus"}'
-        values: 12x60
+      - series: 'updraft_group_owed{group="short", resource="workers"}'
+        values: 1x60
+      - series: 'updraft_group_owed{group="served", resource="cpus"}'
+        values: 4x20 0x40
     alert_rule_test:
       - { eval_time: 25m, alertname: UpdraftGuaranteeUnmet }
       - eval_time: 35m
         alertname: UpdraftGuaranteeUnmet
         exp_alerts:
-          - exp_labels: { group: short, resource: cpus, severity: warning }
+          - exp_labels: { group: short, severity: warning }
             exp_annotations:
-              summary: Group short has demand, and less than its guarantee of cpus.
+              summary: Group short has demand, and less than its guarantee.
               runbook: docs/monitoring.md#updraftguaranteeunmet
 
   - name: one slow worker or several failed ones, but not an old ready one

@@ -11,13 +11,11 @@ groups:
           runbook: docs/monitoring.md#updraftnoleader
 
       - alert: UpdraftGuaranteeUnmet
-        expr: >-
-          max without (instance) (updraft_group_usage < updraft_group_guarantee
-          and updraft_group_usage < updraft_group_entitlement)
+        expr: max without (instance, resource) (updraft_group_owed) > 0
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: Group {{ $labels.group }} has demand, and less than its guarantee of {{ $labels.resource }}.
+          summary: Group {{ $labels.group }} has demand, and less than its guarantee.
           runbook: docs/monitoring.md#updraftguaranteeunmet
 
       - alert: UpdraftWorkersNotJoining

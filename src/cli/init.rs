@@ -33,10 +33,10 @@ const STATE: &str = "/var/lib/updraft";
     after_help = "Examples:\n  updraft init\n  updraft init --cloud main --image alma9-htcondor\n  updraft init --local --config updraft.toml"
 )]
 pub struct Options {
-    /// The entry of clouds.yaml, if it has several
-    #[arg(long, env = "OS_CLOUD")]
+    /// The entry of clouds.yaml, if it has several and OS_CLOUD names none
+    #[arg(long)]
     cloud: Option<String>,
-    /// Default: where OpenStack's own clients look
+    /// Default: clouds.yaml beside the configuration, or else where OpenStack's own clients look
     #[arg(long, value_name = "FILE")]
     clouds_file: Option<PathBuf>,
     /// Default: the only one, or the only one with "condor" in its name
@@ -46,7 +46,7 @@ pub struct Options {
     #[arg(long)]
     network: Option<String>,
     /// Use no cloud, and run workers as processes on this host, to try updraft out
-    #[arg(long, conflicts_with_all = ["clouds_file", "image", "network"])]
+    #[arg(long, conflicts_with_all = ["cloud", "clouds_file", "image", "network"])]
     local: bool,
     /// Print the configuration, and write no file
     #[arg(long)]
@@ -65,7 +65,7 @@ pub async fn run(config: &Path, options: Options, json: bool) -> Result<()> {
         "[pool]\n# Workers join here, so it must be an address that they reach.\ncollector = {}\n\n",
         Value::from(&*pool.identity.collector)
     );
-    text += &if options.local { LOCAL_SITE.into() } else { cloud_site(&options).await? };
+    text += &if options.local { LOCAL_SITE.into() } else { cloud_site(&options, &config).await? };
     text += &groups(&users(&pool).await?, &config);
     let policy = Policy::parse(&text, &config)?;
 
@@ -90,12 +90,18 @@ pub async fn run(config: &Path, options: Options, json: bool) -> Result<()> {
 
 const LOCAL_SITE: &str = "[site.here]\nkind = \"local\"\nflavors = [{ name = \"small\", cpus = 2, memory = \"4GiB\" }]\nlimit = { cpus = 4 }\n";
 
-async fn cloud_site(options: &Options) -> Result<String> {
-    let file = survey::find_file(options.clouds_file.as_deref()).ok();
-    let file = file.context(
-        "there is no clouds.yaml here, in ~/.config/openstack or in /etc/openstack; give --clouds-file, or --local",
-    )?;
-    let cloud = choose("cloud", options.cloud.as_ref(), survey::cloud_names(&file)?)?;
+async fn cloud_site(options: &Options, config: &Path) -> Result<String> {
+    // The broker's own comes first, as the admin's shell may be signed in with another.
+    let own = Some(config.with_file_name("clouds.yaml")).filter(|file| file.is_file());
+    let file = survey::find_file(options.clouds_file.as_deref().or(own.as_deref())).ok().with_context(|| {
+        format!(
+            "there is no clouds.yaml beside {}, nor where OpenStack's clients look; give --clouds-file, or --local",
+            config.display()
+        )
+    })?;
+    let names = survey::cloud_names(&file)?;
+    let usual = std::env::var("OS_CLOUD").ok().filter(|name| names.contains(name));
+    let cloud = choose("cloud", options.cloud.as_ref().or(usual.as_ref()), names)?;
     let mut found = survey::read(&cloud, &file).await.with_context(|| format!("cloud {cloud}"))?;
     let has_condor = |image: &String| image.to_lowercase().contains("condor");
     if found.images.iter().any(has_condor) {
@@ -147,7 +153,10 @@ fn ordinary_flavors(all: &[Flavor], most_cpus: u64) -> Vec<&Flavor> {
 async fn users(pool: &Pool) -> Result<BTreeSet<(String, Option<String>)>> {
     let mut users = BTreeSet::new();
     for schedd in pool.daemons().await.context("cannot read the pool")?.schedds.keys() {
-        users.extend(pool.users(schedd).await.with_context(|| format!("schedd {schedd}"))?);
+        match pool.users(schedd).await {
+            Ok(found) => users.extend(found),
+            Err(error) => eprintln!("updraft: leaving out the users of schedd {schedd}: {error:#}"),
+        }
     }
     Ok(users)
 }

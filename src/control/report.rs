@@ -95,6 +95,7 @@ impl Broker {
                 entitlement: self.plan.entitlements.get(name).copied().unwrap_or_default(),
                 usage,
                 borrowed: ledger.shares.borrowed(name, usage),
+                owed: self.plan.guaranteed.get(name).copied().unwrap_or_default() - usage,
                 limit: ledger.limit(&Scope::Group(name.clone())).into(),
                 waiting: waiting.get(&Some(name)).copied().unwrap_or(0),
                 longest_wait_seconds: waits.get(name).map_or(0, |wait| wait.as_secs()),

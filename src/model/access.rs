@@ -21,6 +21,9 @@ pub enum Role {
 pub struct Principal {
     pub name: String,
     pub is_admin: bool,
+    /// It has come with a link to the web page, and must not be able to outlast that.
+    #[serde(skip)]
+    pub is_by_link: bool,
     pub manages: BTreeSet<GroupName>,
     pub member_of: BTreeSet<GroupName>,
 }
@@ -56,6 +59,7 @@ impl From<Token> for Principal {
         Self {
             name: format!("token {name}"),
             is_admin: role == Role::Admin,
+            is_by_link: false,
             manages: groups(Role::Manager),
             member_of: groups(Role::Member),
         }

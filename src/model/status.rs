@@ -89,6 +89,8 @@ pub struct GroupStatus {
     pub entitlement: Usage,
     pub usage: Usage,
     pub borrowed: Usage,
+    /// What it lacks of the workers that it has demand for within its guarantee.
+    pub owed: Usage,
     pub limit: Bounds,
     /// Its jobs that are idle, or that a factory will add.
     pub waiting: u64,

@@ -26,13 +26,19 @@ struct Run<'o> {
     exists: bool,
 }
 
+pub struct Entitlements {
+    pub whole: BTreeMap<GroupName, Usage>,
+    /// The workers of those that lie within each group's guarantee.
+    pub guaranteed: BTreeMap<GroupName, Usage>,
+}
+
 /// `in_use` are the workers that each group has a use for, and `queues` its demand beyond those.
 pub fn entitlements<'o>(
     mut ledger: Ledger,
     in_use: impl Iterator<Item = (&'o OfferKey, Usage)>,
     queues: &BTreeMap<GroupName, Queue<'o, '_>>,
     offers: &'o BTreeMap<GroupName, Vec<Offer>>,
-) -> BTreeMap<GroupName, Usage> {
+) -> Entitlements {
     let mut counts: FxHashMap<&GroupName, FxHashMap<_, u64>> = FxHashMap::default();
     in_use.for_each(|worker| *counts.entry(&worker.0.group).or_default().entry(worker).or_default() += 1);
     let mut wants: BTreeMap<&GroupName, VecDeque<Run<'o>>> = BTreeMap::new();
@@ -51,7 +57,7 @@ pub fn entitlements<'o>(
     }
 
     let mut wants: Vec<_> = wants.into_iter().collect();
-    for is_guaranteed in [true, false] {
+    let [guaranteed, whole] = [true, false].map(|is_guaranteed| {
         // Of equal claims a worker that exists comes first, so that a tie moves nothing.
         let place = |ledger: &Ledger, index: usize, (group, runs): &(&GroupName, VecDeque<Run<'_>>)| {
             let rank = ledger.shares.rank(group, ledger.of_group(group, Horizon::Later), is_guaranteed);
@@ -92,8 +98,9 @@ pub fn entitlements<'o>(
             line.extend(place(&ledger, index, &wants[index]));
         }
         wants = passed_over;
-    }
-    wants.into_iter().map(|(group, _)| (group.clone(), ledger.of_group(group, Horizon::Later))).collect()
+        wants.iter().map(|&(group, _)| (group.clone(), ledger.of_group(group, Horizon::Later))).collect()
+    });
+    Entitlements { whole, guaranteed }
 }
 
 /// The workers that would be booted for this queue if there were no limit.

@@ -26,11 +26,12 @@ use rustc_hash::FxHashMap;
 
 pub use ledger::{Claim, Horizon, Ledger, Scope};
 pub use pack::cost;
-pub use shares::Shares;
+pub use shares::{Shares, borrowed};
 pub use snapshot::*;
 
 use self::{
     choice::Queue,
+    entitlement::Entitlements,
     grow::{Line, Pass},
     reclaim::Givers,
 };
@@ -59,6 +60,8 @@ pub struct Plan {
     /// The requests of each group that are left without a place, the first in line first.
     pub queues: BTreeMap<GroupName, Vec<RequestId>>,
     pub entitlements: BTreeMap<GroupName, Usage>,
+    /// The part of each entitlement that lies within the guarantee.
+    pub guaranteed: BTreeMap<GroupName, Usage>,
     /// To be handed to the next pass.
     pub claims: Vec<Claim>,
 }
@@ -141,7 +144,8 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     let mut queues: BTreeMap<_, _> = queues.collect();
     let in_use = givers.iter().filter(|(worker, is_unused, _)| !is_unused && worker.activity.stays());
     let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge));
-    let entitlements = entitlement::entitlements(ledger.emptied(), in_use, &queues, &offers);
+    let Entitlements { whole: entitlements, guaranteed } =
+        entitlement::entitlements(ledger.emptied(), in_use, &queues, &offers);
 
     let givers = givers.into_iter().filter(|(worker, ..)| !worker.is_kept).collect();
     let mut givers = Givers::new(givers, &offers, &entitlements);
@@ -161,7 +165,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     plan.takes = givers.into_takes(&mut ledger);
     plan.wanted.extend(floors);
     plan.wanted.retain(|name| !plan.takes.contains_key(name));
-    Plan { claims: ledger.claims, entitlements, ..plan }
+    Plan { claims: ledger.claims, entitlements, guaranteed, ..plan }
 }
 
 /// Fences the workers that are spare past their grace, and returns those whose room is still held:

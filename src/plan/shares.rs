@@ -97,16 +97,8 @@ impl Shares {
         drawn.peek().is_none() || drawn.any(|(dimension, own)| (used - charge).get(dimension) >= own)
     }
 
-    /// What a group holds beyond its guarantee. The memory of guaranteed CPUs is not borrowed, nor the reverse.
     pub fn borrowed(&self, group: &GroupName, used: Usage) -> Usage {
-        let guarantee = self.of(group).guarantee;
-        let named =
-            [(guarantee.cpus, used.cpus), (guarantee.memory, used.memory)].into_iter().filter(|&(own, _)| own > 0);
-        let beyond = named.map(|(own, used)| used.saturating_sub(own) as f64 / used.max(1) as f64).reduce(f64::max);
-        let part = |used, own| {
-            if own > 0 { u64::saturating_sub(used, own) } else { (used as f64 * beyond.unwrap_or(1.0)).round() as u64 }
-        };
-        Usage { gpus: used.gpus.saturating_sub(guarantee.gpus), ..used.combine(guarantee, part) }
+        borrowed(self.of(group).guarantee, used)
     }
 
     /// The unused part of a guarantee that is not lent.
@@ -163,4 +155,14 @@ impl Shares {
             () => is_evener().then_some(Ground::FairShare),
         }
     }
+}
+
+/// What a group holds beyond its guarantee. The memory of guaranteed CPUs is not borrowed, nor the reverse.
+pub fn borrowed(guarantee: Usage, used: Usage) -> Usage {
+    let named = [(guarantee.cpus, used.cpus), (guarantee.memory, used.memory)].into_iter().filter(|&(own, _)| own > 0);
+    let beyond = named.map(|(own, used)| used.saturating_sub(own) as f64 / used.max(1) as f64).reduce(f64::max);
+    let part = |used, own| {
+        if own > 0 { u64::saturating_sub(used, own) } else { (used as f64 * beyond.unwrap_or(1.0)).round() as u64 }
+    };
+    Usage { gpus: used.gpus.saturating_sub(guarantee.gpus), ..used.combine(guarantee, part) }
 }

@@ -143,7 +143,13 @@ impl Issuer {
         let groups =
             |map: &BTreeMap<String, GroupName>| values.iter().filter_map(|value| map.get(*value)).cloned().collect();
         let is_admin = self.admins.iter().any(|admin| values.contains(&admin.as_str()));
-        Principal { name, is_admin, manages: groups(&self.managers), member_of: groups(&self.members) }
+        Principal {
+            name,
+            is_admin,
+            is_by_link: false,
+            manages: groups(&self.managers),
+            member_of: groups(&self.members),
+        }
     }
 }
 
@@ -166,6 +172,7 @@ impl Policy {
         Principal {
             name: name.into(),
             is_admin: is_in(&self.api.admins),
+            is_by_link: false,
             manages: groups(|group| &group.managers),
             member_of,
         }

@@ -46,7 +46,7 @@ impl Pool {
     async fn drain(&self, worker: &WorkerName, check: &str) -> Result<Drain> {
         match self
             .tools
-            .run("condor_drain", &["-graceful", "-reason", REASON, "-check", check, &Worker::slot(worker)])
+            .run_in_turn("condor_drain", &["-graceful", "-reason", REASON, "-check", check, &Worker::slot(worker)])
             .await
         {
             Ok(_) => Ok(Drain::Begun),

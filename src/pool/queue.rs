@@ -116,12 +116,15 @@ impl Pool {
 
     /// The owner and the accounting name of each kind of job in the queue, and of the last thousand that have left it.
     pub async fn users(&self, schedd: &ScheddName) -> Result<BTreeSet<(String, Option<String>)>> {
-        let mut ads = self.group_by(schedd, "true", "Owner,AcctGroup").await?;
+        let attributes = "Owner,AcctGroup,AccountingGroup";
+        let mut ads = self.group_by(schedd, "true", attributes).await?;
         // A schedd may keep no history.
         let history =
-            self.tools.query("condor_history", &["-name", schedd, "-limit", "1000"], "true", "Owner,AcctGroup").await;
+            self.tools.query("condor_history", &["-name", schedd, "-limit", "1000"], "true", attributes).await;
         ads.extend(history.unwrap_or_default());
-        Ok(ads.iter().filter_map(|ad| Some((ad.text("Owner")?, ad.text("AcctGroup")))).collect())
+        let group =
+            |ad: &Ad| ad.text("AcctGroup").or_else(|| Some(ad.text("AccountingGroup")?.rsplit_once('.')?.0.into()));
+        Ok(ads.iter().filter_map(|ad| Some((ad.text("Owner")?, group(ad)))).collect())
     }
 
     pub(super) async fn has_job(&self, schedd: &ScheddName, constraint: &str) -> Result<bool> {

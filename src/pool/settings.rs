@@ -33,7 +33,10 @@ impl Settings {
         Self::read(
             tools,
             &[],
-            &format!("^(COLLECTOR_HOST|UID_DOMAIN|FULL_HOSTNAME|SCHEDD_NAME|JOB_QUEUE_LOG|{})$", INHERITED.join("|")),
+            &format!(
+                "^(COLLECTOR_HOST|UID_DOMAIN|FULL_HOSTNAME|SCHEDD_NAME|JOB_QUEUE_LOG|SEC_TOKEN_ISSUER_KEY|{})$",
+                INHERITED.join("|")
+            ),
         )
         .await
     }

@@ -35,6 +35,14 @@ impl Tools {
         output(self.command(tool, arguments), "").await
     }
 
+    /// For a tool that is run for many workers at once. A reading never waits, as its time sets its pace.
+    pub async fn run_in_turn(&self, tool: &str, arguments: &[&str]) -> Result<String> {
+        let (turn, mut run) = (STARTING.acquire().await, std::pin::pin!(self.run(tool, arguments)));
+        let early = timeout(START_UP, &mut run).await;
+        drop(turn);
+        if let Ok(result) = early { result } else { run.await }
+    }
+
     pub async fn run_with_input(&self, tool: &str, arguments: &[&str], input: &str) -> Result<String> {
         output(self.command(tool, arguments), input).await
     }
@@ -58,7 +66,6 @@ pub async fn output(command: Command, input: &str) -> Result<String> {
 pub async fn output_allowing(mut command: Command, input: &str, statuses: &[i32]) -> Result<String> {
     let tool = command.as_std().get_program().to_string_lossy().into_owned();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let turn = STARTING.acquire().await;
     let mut child = command.spawn().map_err(|error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{tool} is not on PATH; updraft needs HTCondor's tools on this host"),
         _ => anyhow!("cannot run {tool}: {error}"),
@@ -66,10 +73,7 @@ pub async fn output_allowing(mut command: Command, input: &str, statuses: &[i32]
     let mut stdin = child.stdin.take().expect("it is piped");
     // A tool that stops reading early says why in its exit status.
     let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
-    let mut end = std::pin::pin!(async { tokio::join!(feed, child.wait_with_output()) });
-    let early = timeout(START_UP, &mut end).await;
-    drop(turn);
-    let Ok((_, output)) = (if early.is_ok() { early } else { timeout(DEADLINE, end).await }) else {
+    let Ok((_, output)) = timeout(DEADLINE, async { tokio::join!(feed, child.wait_with_output()) }).await else {
         bail!("{tool} did not answer within {} s", DEADLINE.as_secs());
     };
     let output = output?;

@@ -55,8 +55,10 @@ impl Pool {
         let mut arguments = vec!["-identity", &identity, "-lifetime", &lifetime];
         arguments
             .extend(["ADVERTISE_STARTD", "ADVERTISE_MASTER", "READ"].into_iter().flat_map(|right| ["-authz", right]));
-        arguments.extend(recipe.signing_key.iter().flat_map(|key| ["-key", key]));
-        let token = self.tools.run("condor_token_create", &arguments).await;
+        // The tool itself would take POOL, whatever the configuration says.
+        let key = recipe.signing_key.as_deref().or(self.host.get("SEC_TOKEN_ISSUER_KEY"));
+        arguments.extend(key.into_iter().flat_map(|key| ["-key", key]));
+        let token = self.tools.run_in_turn("condor_token_create", &arguments).await;
         Ok(token.context("cannot make a worker's token, which takes the right to read the pool's signing key")?.into())
     }
 }

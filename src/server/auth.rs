@@ -86,7 +86,7 @@ impl Server {
         let found = executor.store.token(&tokens::hash(token)).await?.filter(|token| token.expires > self.clock.now());
         match found.ok_or_else(|| unauthorized("this token is not known, or has expired"))? {
             // The uid may have passed to somebody else.
-            Token { account: Some(uid), by, .. } => Some(self.account(uid).await?)
+            Token { account: Some(uid), by, .. } => Some(Principal { is_by_link: true, ..self.account(uid).await? })
                 .filter(|who| who.name == by)
                 .ok_or_else(|| unauthorized("this token's account is gone")),
             token => Ok(token.into()),

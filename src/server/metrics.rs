@@ -100,6 +100,7 @@ impl Gauges<'_> {
         add("group_limit", "The most that its workers may be charged.", |group| group.limit)?;
         add("group_guarantee", "Its guarantee, as far as the capacity covers it.", |group| group.guarantee.into())?;
         add("group_entitlement", "What its demand and its claim give it.", |group| group.entitlement.into())?;
+        add("group_owed", "What it wants within its guarantee, and lacks.", |group| group.owed.into())?;
         add("group_borrowed", "Its usage beyond its guarantee.", |group| group.borrowed.into())?;
 
         let zeros = groups
@@ -171,6 +172,18 @@ mod tests {
             r#"jobs_blocked{group="juno",reason="group_limit"} 95"#,
         ];
         assert_shows(&scene.shown(), &lines);
+    }
+
+    #[test]
+    fn a_group_is_owed_only_the_whole_workers_that_its_guarantee_covers() {
+        let mut scene = Scene::new("flavors = ['c2']|guarantee = { cpus = 5 }");
+        scene.ask(Order::Pause(PauseTarget::default(), None));
+        scene.submit("juno", 100);
+        scene.run(minutes(1));
+        assert_shows(&scene.shown(), &[r#"group_owed{group="juno",resource="cpus"} 4"#]);
+        scene.ask(Order::Resume(PauseTarget::default()));
+        scene.run(minutes(1));
+        assert_shows(&scene.shown(), &[r#"group_owed{group="juno",resource="cpus"} 0"#]);
     }
 
     #[test]

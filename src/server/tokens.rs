@@ -73,6 +73,9 @@ pub async fn create(
     Json(TokenOrder { name, role, groups, duration }): Json<TokenOrder>,
 ) -> Result<(StatusCode, Json<NewToken>), Problem> {
     require(&who, Role::Admin, None)?;
+    if who.is_by_link {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "a link to the web page cannot make tokens"));
+    }
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._@-".contains(c));
     if !is_plain || name.len() > 64 {

@@ -18,20 +18,26 @@ fn init_and_grant_give_a_broker_that_boots_evicts_and_tells_systemd() {
     assert!(!succeed(world.command(&grant).arg(BROKER), "").contains("now knows"));
     world.submit_gated(ALICE, "accounting_group = group_juno.prod\nrequest_cpus = 2\nqueue");
     world.submit(BOB, "request_cpus = 2\nhold = true\nqueue");
+    world.submit(BOB, "+AccountingGroup = \"group_cms.bob\"\nhold = true\nqueue");
 
     let (config, clouds) = (world.path("updraft.toml"), world.path("clouds.yaml"));
     succeed(
         Command::new("install").args(["-m600", "-o", BROKER, &lab_variable("OS_CLIENT_CONFIG_FILE")]).arg(&clouds),
         "",
     );
-    world.environment.push(("OS_CLIENT_CONFIG_FILE".into(), clouds.display().to_string()));
     assert_says(&world.cli(ROOT, "init", 1), &["updraft.toml exists"]);
     fs::remove_file(&config).unwrap();
     assert_says(&world.cli(ROOT, "init", 1), &["--cloud", "cloud-a, "]);
     assert_says(&world.cli(ROOT, "init --local --dry-run", 0), &["kind = \"local\"", "[group.juno]"]);
-    assert_says(&world.cli(ROOT, "init --cloud cloud-a --image tiny --network private", 0), &["2 groups"]);
+    assert_says(&world.cli(ROOT, "init --cloud cloud-a --image tiny --network private", 0), &["3 groups"]);
+    world.condor("condor_rm", &["3"]);
     let written = fs::read_to_string(&config).unwrap();
-    assert_says(&written, &[r#"flavors = ["c1", "c2", "c4", "c8"]"#, r#"accounting_groups = ["group_juno"]"#]);
+    assert_says(
+        &written,
+        &[clouds.to_str().unwrap(), r#"flavors = ["c1", "c2", "c4", "c8"]"#, r#"accounting_groups = ["group_juno"]"#],
+    );
+
+    let written = written.replace("[group.cms]\nmembers = [\"updraft-bob\"]", "[group.cms]");
 
     // What the lab's guests need, and a cloud that one job fills.
     let guest = fs::read_to_string(lab_file("guest.conf")).unwrap();
@@ -45,7 +51,10 @@ fn init_and_grant_give_a_broker_that_boots_evicts_and_tells_systemd() {
         database.display()
     ));
     world.cli(ROOT, "hook install --yes", 0);
-    wait_until("every right", || attempt(&mut world.updraft_as(BROKER, &["check", "--online"]), "").status.success());
+    wait_until("the schedd's new ad", || {
+        !all_text(&attempt(&mut world.updraft_as(BROKER, &["check", "--online"]), "")).contains("FAIL  schedd")
+    });
+    world.cli(BROKER, "check --online", 0);
     let ping = ["-type", "schedd", "ADMINISTRATOR"];
     assert!(!attempt(world.as_user(BROKER, "condor_ping").args(ping), "").status.success());
 

@@ -42,7 +42,7 @@ async fn exercise(database: Database) {
     let spent = |day| Write::Spent((day, "juno".into(), "main".into()), [1.5; 6].into());
     let writes = [
         Write::Worker(worker.clone()),
-        Write::Gone(worker.clone(), Timestamp(1)),
+        Write::Gone(Worker { created: Timestamp(-2000), ..worker.clone() }, Timestamp(1)),
         Write::Failure(failure),
         spent(Day(1)),
         spent(Day::of(now)),
@@ -76,6 +76,8 @@ async fn exercise(database: Database) {
         (events.len(), usage.len(), gone.is_some(), failed.is_some())
     };
     assert_eq!(sizes().await, (2, 2, true, true));
+    let stay = Stay { group: worker.offer.group.clone(), steps: 2..4, usage: worker.charge() };
+    assert_eq!(store.past_stays(Timestamp(-3500), seconds(1)).await.unwrap(), [stay]);
     first.write(term, 2, &[Write::Prune(Timestamp(2), Day(2))]).await.unwrap();
     assert_eq!(sizes().await, (1, 1, false, false));
 

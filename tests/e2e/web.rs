@@ -63,7 +63,8 @@ fn a_manager_watches_asks_files_cancels_and_drains_from_the_keyboard() {
     browser.wait_to_see("#offline", "Cannot update");
     world.serve();
     wait_until("the page to recover", || browser.text("#offline").is_empty());
-    assert_says(&browser.text("#groups .card"), &["0 CPUs", "peak 2"]);
+    browser.wait_to_see("#groups .figure", "0 CPUs");
+    browser.wait_to_see("#groups .axis", "peak 2");
 
     let outside =
         "performance.getEntriesByType('resource').filter((it) => !it.name.startsWith(location.origin)).length";
@@ -100,7 +101,11 @@ fn signing_in_gives_only_ones_own_roles_and_nothing_to_another_site() {
     browser.wait_to_see("#sign-in", "Sign in");
     assert_eq!(status(nova::http().get(world.url("/web/view"))), 401);
 
-    sign_in(&world, &browser, ROOT);
+    let link = sign_in(&world, &browser, ROOT);
+    let lasting = nova::http()
+        .post(world.url("/api/v1/tokens"))
+        .json(&json!({ "name": "mine", "role": "admin", "duration": "1y" }));
+    assert_eq!(lasting.bearer_auth(link.split_once("#token=").unwrap().1).send().unwrap().status(), 403);
     let (runtime, listener, port) = proxy::listen();
     let worker = wait_for("the worker", || world.ready_workers().pop());
     let page = format!(

@@ -18,17 +18,24 @@ pub fn bar(parts: &[(&str, u64)], mark: Option<u64>, whole: u64) -> Markup {
     }
 }
 
-/// Usage in steps, in another colour above the guarantee. `top` is the scale's, and a line above it is left out.
-pub fn over_time(values: &[u64], guarantee: Option<u64>, limit: Option<u64>, top: u64, words: &str) -> Markup {
+/// Usage in steps, in another colour above the part that is `owned`. `top` is the scale's, and a line above it is left out.
+pub fn over_time(
+    values: &[u64],
+    owned: &[u64],
+    guarantee: Option<u64>,
+    limit: Option<u64>,
+    top: u64,
+    words: &str,
+) -> Markup {
     let y = |value: u64| format!("{:.1}", 100.0 - 94.0 * value as f64 / top.max(1) as f64);
-    let outline = |most: u64| {
+    let outline = |values: &[u64]| {
         let mut path = String::new();
         for run in values.chunk_by(|a, b| a == b) {
-            write!(path, "V{}h{}", y(run[0].min(most)), run.len()).ok();
+            write!(path, "V{}h{}", y(run[0]), run.len()).ok();
         }
         path
     };
-    let (all, own) = (outline(u64::MAX), outline(guarantee.unwrap_or(u64::MAX)));
+    let (all, own) = (outline(values), outline(owned));
     html! {
         svg.chart viewBox={ "0 0 " (values.len()) " 100" } preserveAspectRatio="none" role="img" aria-label=(words) {
             path.borrowed d={ "M0 100" (all) "V100z" } {}

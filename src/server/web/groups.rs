@@ -9,7 +9,7 @@ use super::{
     history::{History, STEPS, Span},
     widgets::*,
 };
-use crate::model::*;
+use crate::{model::*, plan::borrowed};
 
 const MOST_CARDS: usize = 12;
 const RESOURCES: [Dimension; 4] = [Dimension::Cpus, Dimension::Memory, Dimension::Gpus, Dimension::Workers];
@@ -28,7 +28,7 @@ impl Screen<'_> {
         let spans = Span::ALL.map(|span| (label(&span), span.words()));
         let controls = html! {
             ul.legend {
-                li.own { "in use" } li.borrowed { "past its guarantee" } li.guarantee { "guarantee" } li.limit { "limit" }
+                li.own { "its own" } li.borrowed { "borrowed" } li.guarantee { "guarantee" } li.limit { "limit" }
             }
             (select("resource", "Resource", &label(&resource), resources.iter().map(|(value, words)| (&**value, *words))))
             (select("span", "Time shown", &label(&self.choices.span), spans.iter().map(|(value, words)| (&**value, *words))))
@@ -44,13 +44,14 @@ impl Screen<'_> {
         let (resource, span) = (self.resource(), self.choices.span.words());
         let (used, limit) = (group.usage.get(resource), group.limit.get(resource));
         let guarantee = Some(group.guarantee.get(resource)).filter(|&amount| amount > 0);
-        let past = (0..STEPS).map(|step| history.get(&group.name).map_or(0, |past| past[step].get(resource)));
-        let values = Vec::from_iter(past.chain([used]));
+        let past = (0..STEPS).map(|step| history.get(&group.name).map_or(Usage::NONE, |past| past[step]));
+        let parts = |usage: Usage| (usage.get(resource), (usage - borrowed(group.guarantee, usage)).get(resource));
+        let (values, owned): (Vec<_>, Vec<_>) = past.chain([group.usage]).map(parts).unzip();
         let peak = values.iter().copied().max().unwrap_or(0);
         // A limit far above all else would flatten the chart.
         let most = peak.max(guarantee.unwrap_or(0));
         let top = limit.filter(|&limit| limit <= 4 * most).unwrap_or(0).max(most);
-        let own = used.min(guarantee.unwrap_or(used));
+        let own = owned[STEPS];
         let show = |amount_or_none: Option<u64>| amount_or_none.map_or("none".into(), |count| amount(resource, count));
         let words =
             format!("{} of {} over the last {span}, at most {}", unit(resource), group.name, amount(resource, peak));
@@ -69,7 +70,7 @@ impl Screen<'_> {
                     div { dt { "entitled to" } dd { (amount(resource, group.entitlement.get(resource))) } }
                     div { dt { "limit" } dd { (show(limit)) } }
                 }
-                (chart::over_time(&values, guarantee, limit, top, &words))
+                (chart::over_time(&values, &owned, guarantee, limit, top, &words))
                 p.axis aria-hidden="true" { span { (span) " ago" } span { "peak " (amount(resource, peak)) } span { "now" } }
             }
         }

@@ -13,8 +13,7 @@ impl Screen<'_> {
             (self.status, self.resource());
         let warnings = Vec::from_iter(self.status.warnings());
         let used: u64 = sites.iter().map(|site| site.usage.get(resource)).sum();
-        let borrowed: u64 =
-            groups.iter().filter(|it| it.guarantee.get(resource) > 0).map(|it| it.borrowed.get(resource)).sum();
+        let borrowed: u64 = groups.iter().map(|it| it.borrowed.get(resource)).sum();
         let capacity = sites.iter().map(|site| site.capacity.get(resource)).sum::<Option<u64>>();
         let in_states = |states: &[&str]| -> u64 {
             sites.iter().flat_map(|site| states.iter().filter_map(|state| site.workers.get(*state))).sum()
