@@ -263,7 +263,10 @@ impl Daemon {
         let is_its_own = self.outbox.is_some() || self.view.is_dry_run;
         let notes =
             effects.notes.iter().filter(|note| is_its_own || matches!(note, Note::Trouble { .. } | Note::Recovered(_)));
-        notes.inspect(|note| journal::log(note)).for_each(|note| self.view.counters.count(note));
+        for note in notes {
+            journal::log(note);
+            self.view.counters.count(note);
+        }
         effects.measures.iter().filter(|_| is_its_own).for_each(|measure| self.view.counters.measure(measure));
         let released = match &mut self.outbox {
             Some(outbox) => outbox.push(effects, asker, self.view.clock.now()),
