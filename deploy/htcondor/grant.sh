@@ -46,7 +46,7 @@ if has SCHEDD && ! condor_qusers -af User | grep "^$account@" >/dev/null; then
             ((SECONDS < 30)) || die "the schedd takes no job from $account"
             sleep 2
         done
-        condor_rm "${jobs%% *}" >/dev/null
+        as_broker condor_rm "${jobs%% *}" >/dev/null
     else
         condor_qusers -add "$account@$(condor_config_val UID_DOMAIN)" >/dev/null
     fi

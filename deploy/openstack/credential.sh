@@ -22,4 +22,4 @@ for key, value in auth.items():
     print(f"      {key}: {json.dumps(value)}")
 EOF
 ! getent group updraft >/dev/null || { chgrp updraft "$file" && chmod 640 "$file"; }
-echo "wrote $file"
+echo "wrote $file; give the site: security_groups = [\"$name-workers\"]"

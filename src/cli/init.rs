@@ -80,7 +80,7 @@ pub async fn run(config: &Path, options: Options, json: bool) -> Result<()> {
         (true, _) => json!({ "ok": true, "written": (!options.dry_run).then_some(&config), "text": text }).to_string(),
         (false, true) => text,
         (false, false) => format!(
-            "Wrote {}, with {}. Read it, and then run `updraft hook install` and `updraft check --online`.",
+            "Wrote {}, with {}. Read it, and then see what it would do with `updraft serve --dry-run`.",
             config.display(),
             counted(policy.groups.len(), "group")
         ),

@@ -19,13 +19,15 @@ impl Pool {
         self.tools.run("condor_ping", &["-type", daemon, right]).await.map(drop)
     }
 
-    /// Whoever administers a schedd is one, and so is whoever it lists.
+    /// Whoever a schedd lists is one. So is whoever administers it, but not yet in version 23.
     pub async fn is_queue_superuser(&self, schedd: &ScheddName) -> Result<()> {
         let us = self.name_at(schedd).await?;
         let listed = self.tools.run("condor_config_val", &["-name", schedd, "-schedd", "QUEUE_SUPER_USERS"]).await?;
-        let is_listed = listed.split([',', ' ', '\n']).any(|name| name == us || Some(name) == us.split('@').next());
-        let is_admin =
-            self.tools.run("condor_ping", &["-name", schedd, "-type", "schedd", "ADMINISTRATOR"]).await.is_ok();
+        let is_listed = listed
+            .split([',', ' ', '\n'])
+            .any(|name| name == us || format!("{name}@{}", self.identity.uid_domain) == us);
+        let is_admin = !self.version.contains("Version: 23.")
+            && self.tools.run("condor_ping", &["-name", schedd, "-type", "schedd", "ADMINISTRATOR"]).await.is_ok();
         ensure!(is_listed || is_admin, "{us} is not in its QUEUE_SUPER_USERS");
         Ok(())
     }
