@@ -6,6 +6,7 @@ umask 022
 
 die() { echo "grant.sh: $*" >&2; exit 1; }
 has() { condor_config_val DAEMON_LIST | grep -iw "$1" >/dev/null; }
+is_old() { [[ $(condor_version) == *'Version: 23.'* ]]; }
 as_broker() { (cd / && runuser -u "$account" -- "$@"); }
 
 account=${1:-updraft}
@@ -17,6 +18,10 @@ has COLLECTOR || has SCHEDD || die "this host has neither a collector nor a sche
 directories=$(condor_config_val LOCAL_CONFIG_DIR)
 file=${directories##*[, ]}/90-updraft-broker.conf
 sed "s/@ACCOUNT@/$account/" "$(dirname "$0")/broker.conf" >"$file"
+# As get_htcondor sets 23.9 up, root signs in with the daemons' token, and then cannot restamp jobs for the hook.
+if is_old && [[ $(condor_config_val SEC_DEFAULT_AUTHENTICATION_METHODS) == 'IDTOKENS, FS' ]]; then
+    echo 'SCHEDD.SEC_DEFAULT_AUTHENTICATION_METHODS = FS, IDTOKENS' >>"$file"
+fi
 echo "wrote $file"
 
 if has COLLECTOR; then
@@ -40,7 +45,7 @@ condor_reconfig >/dev/null
 
 # A schedd takes no order from a user that it has no record of. Before version 24, only a job makes one.
 if has SCHEDD && ! condor_qusers -af User | grep "^$account@" >/dev/null; then
-    if [[ $(condor_version) == *'Version: 23.'* ]]; then
+    if is_old; then
         # The schedd takes in its new configuration a moment later.
         until jobs=$(as_broker condor_submit -terse executable=/bin/true hold=true -queue 1); do
             ((SECONDS < 30)) || die "the schedd takes no job from $account"
