@@ -44,6 +44,7 @@ fn offers(policy: &Policy, group: &GroupName) -> Vec<Offer> {
         room: Resources { disk: 1 << 20, ..size(cpus, 1950 * cpus) },
         unmeasured: None,
         seen: true,
+        toll: Toll::default(),
         gates: vec![index],
     };
     policy.sites.keys().enumerate().flat_map(|site| FLAVORS.map(|cpus| (site, cpus))).map(offer).collect()

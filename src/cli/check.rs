@@ -93,7 +93,7 @@ pub async fn run(policy: Policy, options: Options, json: bool) -> Result<ExitCod
 
 /// A worker that is never created, and its recipe, for each group at each site.
 fn samples(policy: &Policy, identity: &Identity) -> Vec<(Launch, Recipe)> {
-    let pairs = policy.sites.keys().flat_map(|site| policy.resource_groups().map(move |(group, _)| (site, group)));
+    let pairs = policy.sites.keys().flat_map(|site| policy.groups_at(site).map(move |group| (site, group)));
     let sample = |(site, group): (&SiteName, &GroupName)| {
         let offer = OfferKey { group: group.clone(), site: site.clone(), flavor: "sample".into() };
         let size = Resources { cpus: 1, memory: 1024, disk: 1024, gpus: 0 };

@@ -49,11 +49,14 @@ pub async fn run(executor: Executor, target: Target, report: &mut Report) -> Res
     let sites: Vec<_> =
         policy.sites.keys().filter(|site| target.site.as_ref().is_none_or(|only| ***site == **only)).collect();
     ensure!(!sites.is_empty(), "the configuration has no such site to boot at");
+    let home = policy.groups[&group].home();
+    let sites = Vec::from_iter(sites.into_iter().filter(|&site| policy.sites[site].is_open_to(home)));
+    ensure!(!sites.is_empty(), "group {group} may use no such site; name another with --group");
     let mut store = Session::open(&policy.database).await?;
     let mut stop = std::pin::pin!(super::stop_signal()?);
 
     for site in sites {
-        let intent = intend(&executor, site, policy.groups[&group].home(), target.flavor.as_deref(), clock.now()).await;
+        let intent = intend(&executor, site, home, target.flavor.as_deref(), clock.now()).await;
         let Some(worker) = report
             .add(format_args!("site {site}: room for a worker"), intent, |worker| worker.offer.flavor.to_string())
         else {

@@ -67,6 +67,12 @@ pub struct New {
     /// Within the group; a higher one goes first
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
+    /// Only once this request has had workers until its time ran out. If it ends otherwise, this one is cancelled
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    after: Vec<String>,
+    /// Only once this request has ended, in any way
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    after_any: Vec<String>,
     /// Makes a retry safe: the same key gives the same request
     #[arg(long)]
     key: Option<String>,
@@ -77,8 +83,20 @@ pub struct New {
 
 pub async fn run(client: &Client, command: Command) -> Result<()> {
     let (status, waits) = match command {
-        Command::Add(New { group, cpus, memory_per_cpu, flavor, count, duration, priority, key, wait }) => {
-            let body = json!({ "group": group, "cpus": cpus, "memory_per_cpu": memory_per_cpu, "flavor": flavor, "count": count, "duration": duration, "priority": priority });
+        Command::Add(New {
+            group,
+            cpus,
+            memory_per_cpu,
+            flavor,
+            count,
+            duration,
+            priority,
+            after,
+            after_any,
+            key,
+            wait,
+        }) => {
+            let body = json!({ "group": group, "cpus": cpus, "memory_per_cpu": memory_per_cpu, "flavor": flavor, "count": count, "duration": duration, "priority": priority, "after": after, "after_any": after_any });
             let request = key.iter().fold(client.request(Method::POST, &["requests"]), |request, key| {
                 request.header("Idempotency-Key", key)
             });
@@ -139,6 +157,14 @@ fn list(requests: &[RequestStatus]) -> String {
 
 fn describe(status: &RequestStatus) -> String {
     let workers = (!status.workers.is_empty()).then(|| format!("workers: {}", status.workers.join(", ")));
+    let failed = status.request.end.as_ref().and_then(|end| end.failed_dependency.as_ref());
+    let failed = failed.map(|earlier| format!("cancelled, as request {earlier} has not succeeded"));
     let waiting = status.waiting.iter().map(|waiting| plain(&format!("{}: {}", waiting.amount(), waiting.why)));
-    [list(std::slice::from_ref(status))].into_iter().chain(workers).chain(waiting).collect::<Vec<_>>().join("\n")
+    [list(std::slice::from_ref(status))]
+        .into_iter()
+        .chain(workers)
+        .chain(failed)
+        .chain(waiting)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Broker, Note};
+use super::{Broker, Note, dependencies::Turn};
 use crate::{
     model::*,
     plan::{self, Ledger, Request, RequestId, Scope},
@@ -23,7 +23,7 @@ impl Broker {
             .requests
             .open()
             .map(|request| &**request)
-            .filter(|request| self.policy.groups.contains_key(&request.filing.group));
+            .filter(|request| request.queued.is_some() && self.policy.groups.contains_key(&request.filing.group));
         open.map(|Filed { id, filing, filed, .. }| Request { ask: Some(&filing.ask), ..as_request(id, filing, *filed) })
     }
 
@@ -42,9 +42,11 @@ impl Broker {
                 filing.group
             )));
         }
+        self.check_dependencies(&filing)?;
         let id = FiledId::from(format!("{}{:010x}", Filed::PREFIX, self.random.u64(..) >> 24));
         self.check_possible(&Request { ask: Some(&filing.ask), ..as_request(&id, &filing, self.now) })?;
 
+        let queued = matches!(self.turn_of(&filing), Turn::Come).then_some(self.now);
         let text = format!("filed for {}, for {}", filing.ask, roughly(seconds(filing.seconds)));
         self.save(
             Filed {
@@ -53,6 +55,7 @@ impl Broker {
                 extra_seconds: 0,
                 by: by.into(),
                 filed: self.now,
+                queued,
                 started: None,
                 end: None,
             },
@@ -107,7 +110,7 @@ impl Broker {
         let request = self.find_request(id)?.clone();
         if request.end.is_none() {
             self.save(
-                Filed { end: Some(End { at: self.now, by: Some(by.into()) }), ..request },
+                Filed { end: Some(End { at: self.now, by: Some(by.into()), failed_dependency: None }), ..request },
                 Some(by),
                 "cancelled".into(),
             );
@@ -129,26 +132,42 @@ impl Broker {
         Ok(())
     }
 
-    /// Starts the clock of each request that has its first worker, and ends those whose time is up.
+    /// In the order of filing, so that a failure runs down a chain of requests in one pass.
     pub(super) fn advance_requests(&mut self) {
+        self.requests.forget_old(self.now);
+        let mut place = None;
+        while let Some((request, text)) =
+            { self.requests.after(place.take(), false).find_map(|request| self.next_stage(request)) }
+        {
+            place = Some((request.filed, request.id.clone()));
+            self.save(request, None, text);
+        }
+    }
+
+    /// Queues a request whose turn has come, starts its clock at its first worker, and ends it when its time is up.
+    fn next_stage(&self, request: &Filed) -> Option<(Filed, String)> {
         let now = self.now;
-        self.requests.forget_old(now);
-        let changes = self.requests.open().map(|request| &**request).filter_map(|request| {
-            let ended =
-                |why: &str| Some((Filed { end: Some(End { at: now, by: None }), ..request.clone() }, why.to_owned()));
-            match (self.policy.groups.get(&request.filing.group), request.until()) {
-                (None, _) => ended("ended, as its group is gone"),
-                (_, Some(until)) if until <= now => ended("expired"),
-                (_, None) if self.ready_units(request) > 0 => {
-                    Some((Filed { started: Some(now), ..request.clone() }, "has its first worker".into()))
-                }
-                (Some(group), None) if now - request.filed > group.max_request_duration => {
-                    ended("expired, without ever having a worker")
-                }
-                _ => None,
+        let ended = |failed_dependency, why: String| {
+            Some((Filed { end: Some(End { at: now, by: None, failed_dependency }), ..request.clone() }, why))
+        };
+        let Some(group) = self.policy.groups.get(&request.filing.group) else {
+            return ended(None, "ended, as its group is gone".into());
+        };
+        match (request.queued, request.until()) {
+            (None, _) => match self.turn_of(&request.filing) {
+                Turn::Come => Some((Filed { queued: Some(now), ..request.clone() }, "its turn has come".into())),
+                Turn::After(_) => None,
+                Turn::Never(id) => ended(Some(id.clone()), format!("cancelled, as request {id} has not succeeded")),
+            },
+            (_, Some(until)) if until <= now => ended(None, "expired".into()),
+            (_, None) if self.ready_units(request) > 0 => {
+                Some((Filed { started: Some(now), ..request.clone() }, "has its first worker".into()))
             }
-        });
-        changes.collect::<Vec<_>>().into_iter().for_each(|(request, text)| self.save(request, None, text));
+            (Some(queued), None) if now - queued > group.max_request_duration => {
+                ended(None, "expired, without ever having a worker".into())
+            }
+            _ => None,
+        }
     }
 
     fn holdings(&self, request: &Filed) -> impl Iterator<Item = &Worker> {
@@ -179,7 +198,7 @@ impl Broker {
         };
         Ok(RequestStatus {
             state: match &request.end {
-                Some(End { by: Some(_), .. }) => RequestState::Cancelled,
+                Some(end) if end.is_cancellation() => RequestState::Cancelled,
                 Some(_) => RequestState::Expired,
                 None if ready == request.filing.ask.units() => RequestState::Filled,
                 None if self.holdings(request).next().is_some() => RequestState::Filling,

@@ -8,7 +8,7 @@ use std::{
 use super::{Action, Broker, Reading, poll::Poll};
 use crate::{
     model::*,
-    plan::Offer,
+    plan::{Offer, Toll},
     policy::{Identity, Policy, Recipe},
 };
 
@@ -51,6 +51,7 @@ impl Forecast {
             room: self.room,
             unmeasured: None,
             seen: self.is_seen,
+            toll: Toll::default(),
             gates,
         }
     }
@@ -117,7 +118,7 @@ impl Forecasts {
         now: Timestamp,
     ) {
         self.offers.retain(|key, _| key.site != *site);
-        for (group, _) in policy.resource_groups() {
+        for group in policy.groups_at(site) {
             let recipe = Recipe::new(policy, identity, site, group);
             let id = recipe.id(catalog);
             for (flavor, &size) in &catalog.flavors {

@@ -126,7 +126,7 @@ impl Broker {
         let Some(policy) = self.policy.groups.get(group).filter(|policy| policy.home() == group) else {
             return Some(Departure::Outdated);
         };
-        let is_dropped = !self.policy.sites[site].has_flavor(flavor);
+        let is_dropped = !self.policy.sites[site].has_flavor(flavor) || !self.policy.sites[site].is_open_to(group);
         let is_replaced =
             recipes.get(&(group.clone(), site.clone())).is_some_and(|now| now.is_proven && now.id != record.recipe);
         if is_dropped || is_replaced {

@@ -59,7 +59,8 @@ impl Broker {
             ..Snapshot::default()
         };
         self.add_offers(&recipes, &mut snapshot);
-        let (plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
+        let (mut plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
+        plan.outcomes.extend(self.dependent_outcomes());
         for (_, worker) in self.fleet.workers.iter_mut().filter(|(name, _)| plan.wanted.contains(*name)) {
             worker.wanted_at = worker.is_changing().then_some(self.now);
         }

@@ -39,6 +39,7 @@ impl Requests {
         for it in stored {
             requests.save(Filed {
                 filed: it.filed.min(now),
+                queued: it.queued.map(|queued| queued.min(now)),
                 started: it.started.map(|started| started.min(now)),
                 ..it
             });

@@ -232,6 +232,7 @@ impl Broker {
             let id = RequestId::Canary(group.clone(), site.clone());
             snapshot.requests.push(Request::for_workers(id, group.clone(), u64::from(!recipe.has_canary)));
         }
+        let toll = self.tolls();
         let being_learnt = self.offers_being_learnt();
         for (key, forecast) in &self.forecasts.offers {
             let latest = newest.get(key).copied();
@@ -251,6 +252,7 @@ impl Broker {
             snapshot.offers.entry(key.group.clone()).or_default().push(Offer {
                 unmeasured,
                 gates,
+                toll: toll(key, forecast.size),
                 ..forecast.offer(key)
             });
         }

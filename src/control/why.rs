@@ -53,7 +53,10 @@ impl Broker {
         let RequestStatus { request: Filed { filing, end, .. }, ready, until, .. } = self.request(id)?;
         let name = format!("request {id} of {} for {}", filing.group, filing.ask);
         let first = match (end, until) {
-            (Some(End { at, by: Some(by) }), _) => format!("{name} was cancelled by {by} at {at}"),
+            (Some(End { at, by: Some(by), .. }), _) => format!("{name} was cancelled by {by} at {at}"),
+            (Some(End { at, failed_dependency: Some(earlier), .. }), _) => {
+                format!("{name} was cancelled at {at}, as request {earlier} has not succeeded")
+            }
             (Some(End { at, .. }), _) => format!("{name} expired at {at}"),
             (None, Some(until)) => format!("{name} has {} ready, and lasts until {until}", filing.ask.amount(ready)),
             (None, None) => format!("{name} has no worker yet, and its time starts with the first"),

@@ -74,8 +74,8 @@ impl Counters {
     /// A counter that first appears at 1 hides its first increase.
     pub fn start_at_zero(&self, policy: &Policy) {
         self.pass_seconds.with_label_values::<&str>(&[]);
-        for site in policy.sites.keys().map(|site| &**site) {
-            policy.resource_groups().for_each(|(group, _)| drop(self.booted.with_label_values(&[group, site])));
+        for (site, groups) in policy.sites.keys().map(|site| (&**site, policy.groups_at(site))) {
+            groups.for_each(|group| drop(self.booted.with_label_values(&[group, site])));
             for cause in Departure::ALL {
                 self.gone.with_label_values(&[site, &label(&cause)]);
                 cause.is_failure().then(|| self.failed.with_label_values(&[site, &label(&cause)]));

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Dimension, FlavorName, GroupName, ScheddName, SiteName, Timestamp, grouped};
+use super::{Dimension, FiledId, FlavorName, GroupName, ScheddName, SiteName, Timestamp, grouped};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -82,6 +82,10 @@ pub enum Reason {
         until: Timestamp,
     },
     Paused,
+    /// The first request that it depends on and that has not ended.
+    After {
+        request: FiledId,
+    },
     /// No site has a flavor that a filed request could use.
     NoFlavor,
     /// Room is promised, and workers have to go first.
@@ -200,6 +204,7 @@ impl fmt::Display for Reason {
                 )
             }
             Self::Paused => write!(f, "an operator has paused boots"),
+            Self::After { request } => write!(f, "it comes after request {request}, which has not ended"),
             Self::NoFlavor => write!(f, "no site has a flavor that it could use"),
             Self::GuestsLeaving => write!(f, "guests are making way for it on its group's machines"),
             Self::BackOff { site, flavor, until, after } => {
@@ -232,7 +237,7 @@ mod tests {
                     "kind": variant["properties"]["kind"]["enum"][0], "schedd": "submit1", "name": "local", "limit": 1600,
                     "group": "juno", "cpus": 8, "dimension": "cpus", "needs": 64, "largest": 32, "worker_seen": flag,
                     "is_slow": flag, "retry": 1_803_909_720_000_u64, "until": 1_803_909_720_000_u64, "source": "the collector",
-                    "site": "main", "core_hours": 50_000, "flavor": "c8", "after": "no valid host",
+                    "site": "main", "core_hours": 50_000, "flavor": "c8", "after": "no valid host", "request": "r-1a2b3c4d5e",
                 });
                 let reason: Reason = serde_json::from_value(value).unwrap();
                 let subject = Subject::Jobs { schedd: "submit1".into(), first_job: Some("7.0".into()), shape: None };

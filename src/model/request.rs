@@ -69,6 +69,21 @@ pub struct Filing {
     /// Counted from when its first worker is ready.
     pub seconds: u64,
     pub key: Option<String>,
+    /// It waits until each of these has ended.
+    pub after: Vec<Dependency>,
+}
+
+impl Filing {
+    pub fn new(group: GroupName, ask: Ask, duration: Duration) -> Self {
+        Self { group, ask, priority: 0, seconds: duration.as_secs(), key: None, after: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Dependency {
+    pub id: FiledId,
+    /// Otherwise any end will do.
+    pub needs_success: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -80,6 +95,8 @@ pub struct Filed {
     pub extra_seconds: u64,
     pub by: String,
     pub filed: Timestamp,
+    /// When the last of its dependencies was met, if it is.
+    pub queued: Option<Timestamp>,
     pub started: Option<Timestamp>,
     pub end: Option<End>,
 }
@@ -87,8 +104,16 @@ pub struct Filed {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct End {
     pub at: Timestamp,
-    /// Who cancelled it, if it did not expire.
+    /// Who cancelled it, if somebody did.
     pub by: Option<String>,
+    /// The request whose failure cancelled it, if one did.
+    pub failed_dependency: Option<FiledId>,
+}
+
+impl End {
+    pub fn is_cancellation(&self) -> bool {
+        self.by.is_some() || self.failed_dependency.is_some()
+    }
 }
 
 impl Filed {
@@ -98,6 +123,11 @@ impl Filed {
 
     pub fn duration(&self) -> Duration {
         seconds(self.filing.seconds + self.extra_seconds)
+    }
+
+    /// It has had workers, and its time has run out.
+    pub fn has_succeeded(&self) -> bool {
+        self.started.is_some() && self.end.as_ref().is_some_and(|end| !end.is_cancellation())
     }
 
     pub fn until(&self) -> Option<Timestamp> {

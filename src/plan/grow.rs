@@ -180,7 +180,18 @@ impl<'s> Pass<'_, 's> {
             open.push((index, offer, is_its));
         }
         open.iter().filter(|(.., is_its)| !is_its).for_each(|&(index, ..)| line.hopeless[index] = u8::MAX);
-        open.retain(|&(_, offer, is_its)| is_its && self.shut_gate(request, offer).is_none());
+        // A cheaper site that has room, and is only pacing its boots, is waited for.
+        let is_soon_open = |offer: &Offer| {
+            matches!(self.shut_gate(request, offer), Some(Reason::Paced { .. } | Reason::Evaluating))
+                && self.ledger.admit(&offer.key, offer.charge, Horizon::Now).is_ok()
+        };
+        let dearest = open.iter().map(|(_, offer, _)| offer.toll.price).max().unwrap_or(0);
+        let cheaper =
+            open.iter().filter(|&&(_, offer, is_its)| is_its && offer.toll.price < dearest && is_soon_open(offer));
+        let fair = cheaper.map(|(_, offer, _)| offer.toll.price).min().unwrap_or(dearest);
+        open.retain(|&(_, offer, is_its)| {
+            is_its && offer.toll.price <= fair && self.shut_gate(request, offer).is_none()
+        });
         if open.is_empty() {
             return false;
         }

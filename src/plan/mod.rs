@@ -16,6 +16,7 @@ mod shares;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod toll;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,6 +29,7 @@ pub use ledger::{Claim, Horizon, Ledger, Scope};
 pub use pack::cost;
 pub use shares::{Shares, borrowed};
 pub use snapshot::*;
+pub use toll::Toll;
 
 use self::{
     choice::Queue,

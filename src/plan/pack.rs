@@ -71,17 +71,17 @@ impl<'o> Load<'o> {
                 Ask::Cpus { memory_per_cpu, .. } => {
                     weight(Resources { cpus: met, memory: met * memory_per_cpu, ..Resources::NONE })
                 }
-                Ask::Workers { .. } => load.cost(),
+                Ask::Workers { .. } => cost(offer.charge),
             };
         }
         load
     }
 
     fn cost(&self) -> u128 {
-        cost(self.offer.charge)
+        cost(self.offer.charge) * u128::from(self.offer.toll.whole)
     }
 
-    /// Better is the larger share used. Of equals it is the larger worker, so that fewer are
+    /// Better is more use for the cost. Of equals it is the larger worker, so that fewer are
     /// needed, unless there is no job to put on either.
     fn compare(&self, other: &Self) -> Ordering {
         let by_size = self.cost().cmp(&other.cost());
@@ -110,12 +110,15 @@ pub fn least_waste<'o>(offers: &[&'o Offer], queue: &[Request<'_>], lead: usize)
     }
 }
 
-/// Once an offer has taken all that fits its size, later ones of that size could do no better.
+/// Once an offer has taken all that fits its size, later ones of that size and no less toll could do no better.
 fn distinct_loads<'o>(offers: &[&'o Offer], queue: &[Request<'_>], left: &[u64], lead: usize) -> Vec<Load<'o>> {
     let (mut loads, mut settled) = (Vec::new(), Vec::<&Offer>::new());
     for &offer in offers {
         if !settled.iter().any(|other| {
-            other.charge == offer.charge && other.room == offer.room && other.best_case() == offer.best_case()
+            other.charge == offer.charge
+                && other.room == offer.room
+                && other.best_case() == offer.best_case()
+                && other.toll.whole <= offer.toll.whole
         }) {
             let load = Load::new(offer, queue, left, lead);
             settled.extend((!load.has_refused).then_some(offer));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Claim, Ledger};
+use super::{Claim, Ledger, Toll};
 use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
@@ -246,6 +246,7 @@ pub struct Offer {
     pub unmeasured: Option<(Resources, GateId)>,
     /// Whether a real worker's ad stands behind its kind.
     pub seen: bool,
+    pub toll: Toll,
     pub gates: Vec<GateId>,
 }
 

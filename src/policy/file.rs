@@ -119,6 +119,7 @@ pub struct Site {
     pub kind: Kind,
     pub flavors: Vec<NameOr<Flavor>>,
     pub limit: Option<Limit>,
+    pub groups: Option<Vec<Name>>,
     pub max_booting: Option<Count>,
     pub max_creating: Option<Count>,
     pub join_timeout: Option<Span>,

@@ -16,7 +16,7 @@ mod tests;
 mod values;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     io::Read,
     path::{Path, PathBuf},
@@ -83,6 +83,8 @@ pub struct HookPolicy {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Site {
     pub limit: Usage,
+    /// Those that may use it, with the groups that share their workers. `None` is all.
+    pub groups: Option<BTreeSet<GroupName>>,
     /// For an hour.
     pub prices: BTreeMap<FlavorName, f64>,
     pub max_booting: u64,
@@ -93,6 +95,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub fn is_open_to(&self, home: &GroupName) -> bool {
+        self.groups.as_ref().is_none_or(|groups| groups.contains(home))
+    }
+
     pub fn has_flavor(&self, flavor: &FlavorName) -> bool {
         match &self.kind {
             SiteKind::OpenStack(site) => site.flavors.contains_key(flavor),
@@ -275,5 +281,11 @@ impl Policy {
     /// The groups that may have workers of their own.
     pub fn resource_groups(&self) -> impl Iterator<Item = (&GroupName, &Group)> {
         self.groups.iter().filter(|(name, group)| group.home() == *name)
+    }
+
+    /// The groups that may have workers at a site of this policy.
+    pub fn groups_at(&self, site: &SiteName) -> impl Iterator<Item = &GroupName> + use<'_> {
+        let site = &self.sites[site];
+        self.resource_groups().map(|(name, _)| name).filter(|name| site.is_open_to(name))
     }
 }

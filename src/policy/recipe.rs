@@ -1,10 +1,10 @@
 //! Everything that goes into a group's workers at a site. Workers of another recipe are outdated.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 
-use super::{IdleGrace, Policy, ServerSpec, Setup, SiteKind};
+use super::{Group, IdleGrace, Policy, ServerSpec, Setup, SiteKind};
 use crate::model::{BrokerName, Catalog, GroupName, RecipeId, SiteName, fingerprint, minutes};
 
 /// Who this broker is, and where its workers join.
@@ -46,7 +46,12 @@ pub struct Recipe {
 impl Recipe {
     /// The site and the group must be the policy's.
     pub fn new(policy: &Policy, identity: &Identity, site: &SiteName, group: &GroupName) -> Self {
-        let (site, group) = (&policy.sites[site], &policy.groups[group]);
+        let (site, name, group) = (&policy.sites[site], group, &policy.groups[group]);
+        let mut setup = site.setup.clone().followed_by(&group.setup);
+        // A group that may not use the site is no guest there either. A job's first allowed group is its home.
+        let guests = policy.groups.values().filter(|guest| guest.runs_on.contains(name)).map(Group::home);
+        let barred = BTreeSet::from_iter(guests.filter(|&home| home != name && !site.is_open_to(home)));
+        setup.start.extend(barred.iter().map(|home| format!("split(TARGET.UpdraftAllowed, \",\")[0] =!= \"{home}\"")));
         let server = match &site.kind {
             SiteKind::OpenStack(cloud) => Some(ServerSpec {
                 image: group.image.clone().unwrap_or_else(|| cloud.server.image.clone()),
@@ -65,7 +70,7 @@ impl Recipe {
             filesystem_domain: policy.pool.filesystem_domain.clone(),
             signing_key: policy.pool.signing_key.clone(),
             ccb: policy.pool.ccb,
-            setup: site.setup.clone().followed_by(&group.setup),
+            setup,
             server,
             abandon_after: site.join_timeout + longest_idle + minutes(60),
             abandon_held_after: site.join_timeout + group.max_lifetime + minutes(60),

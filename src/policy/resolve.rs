@@ -51,8 +51,23 @@ pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
         sharing: Sharing::new(file.sharing)?,
         groups,
     };
+    check_groups_of_sites(&policy)?;
     shares::check(&policy)?;
     Ok(policy)
+}
+
+fn check_groups_of_sites(policy: &Policy) -> Result<(), Problem> {
+    for (site, name) in
+        policy.sites.iter().flat_map(|(site, it)| it.groups.iter().flatten().map(move |name| (site, name)))
+    {
+        let why = match policy.groups.get(name).map(Group::home) {
+            None => groups::no_such_group(name, &policy.groups),
+            Some(home) if home != name => format!("{name} uses {home}'s workers, so name {home}"),
+            Some(_) => continue,
+        };
+        return Err(Problem::at(format!("site.{site}.groups"), why));
+    }
+    Ok(())
 }
 
 pub fn text(line: Option<Line>) -> Option<String> {
@@ -111,6 +126,7 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
     let texts = [site.ready_check.take(), site.script.take(), site.condor_config.take()];
     Ok(Site {
         limit: limit(site.limit),
+        groups: site.groups.take().map(|names| names.into_iter().map(|Name(name)| name.into()).collect()),
         prices: site
             .flavors
             .iter()

@@ -139,6 +139,13 @@ pub(super) fn check(policy: &Policy) -> Result<(), Problem> {
             let (sum, most) = (dimension.amount(sum), dimension.amount(most));
             return wrong("guarantee", format!("brings the guarantees to {sum}, and the sites' limits allow {most}"));
         }
+        let within_reach = policy.sites.values().filter(|site| site.is_open_to(name)).map(|site| site.limit).sum();
+        if let Some((dimension, _, most)) = guarantee.excess_over(within_reach) {
+            return wrong(
+                "guarantee",
+                format!("is more than the {} of the sites that it may use", dimension.amount(most)),
+            );
+        }
         if lend.amounts().iter().any(|&(dimension, lent)| lent < u64::MAX && guarantee.get(dimension) == 0) {
             return wrong("lend", "only what is guaranteed can be kept back; name the same in `guarantee`".into());
         }

@@ -227,13 +227,7 @@ mod tests {
     fn the_manual_lists_each_metric_with_its_type_and_labels() {
         let mut scene = Scene::busy(2, "limit = { cpus = 2 }|limit = { workers = 2 }");
         scene.submit("juno", 1);
-        let filing = Filing {
-            group: "juno".into(),
-            ask: Ask::Cpus { cpus: 2, memory_per_cpu: 0 },
-            priority: 0,
-            seconds: 600,
-            key: None,
-        };
+        let filing = Filing::new("juno".into(), Ask::Cpus { cpus: 2, memory_per_cpu: 0 }, minutes(10));
         (0..2).for_each(|_| _ = scene.ask(Order::File(filing.clone())));
         scene.run(minutes(1));
         let mut status = scene.shown();

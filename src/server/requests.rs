@@ -29,6 +29,12 @@ pub struct NewRequest {
     /// Within its group.
     #[serde(default)]
     priority: i32,
+    /// Requests that must first succeed, by having workers until their time runs out.
+    #[serde(default)]
+    after: Vec<FiledId>,
+    /// Requests that must first end, in any way.
+    #[serde(default)]
+    after_any: Vec<FiledId>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -91,8 +97,13 @@ pub async fn file(
         .transpose()?
         .map(Into::into);
     let seconds = parse_duration(&new.duration).map_err(Problem::invalid)?.as_secs();
-    let id =
-        server.order(Order::File(Filing { group: new.group, ask, priority: new.priority, seconds, key }), &who).await?;
+    let after = [(new.after, true), (new.after_any, false)].into_iter();
+    let after = after
+        .flat_map(|(ids, needs_success)| ids.into_iter().map(move |id| Dependency { id, needs_success }))
+        .collect();
+    let id = server
+        .order(Order::File(Filing { group: new.group, ask, priority: new.priority, seconds, key, after }), &who)
+        .await?;
     Ok((StatusCode::CREATED, Json(server.broker().request(&id.expect("a filing has an id"))?)))
 }
 

@@ -214,7 +214,7 @@ fn take(turn: Turn, simulation: &mut Simulation, backup: &mut Store) {
         Turn::Restore => simulation.befall(Mishap::Restore(backup.clone().into())),
         Turn::Request(group, cpus) => {
             let ask = Ask::Cpus { cpus, memory_per_cpu: 0 };
-            simulation.order(Order::File(Filing { group: group.into(), ask, priority: 0, seconds: 180, key: None }));
+            simulation.order(Order::File(Filing::new(group.into(), ask, minutes(3))));
         }
         Turn::Dismiss { evicts } => {
             let name = world.random.choice(Vec::from_iter(world.vms.values().map(|vm| vm.made.name.clone())));

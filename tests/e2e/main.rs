@@ -24,6 +24,7 @@ mod preempting;
 mod requests;
 mod retiring;
 mod secrets;
+mod several_clouds;
 mod simulating;
 mod storing;
 mod web;

@@ -5,10 +5,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{nova::Nova, proxy::Proxy, *};
 
-/// The only test that uses cloud-b, whose quota is 20 cores.
 #[test]
 fn boots_stay_within_what_the_quota_leaves_and_servers_get_every_option() {
-    let nova = Nova::sign_in("cloud-b");
+    let (_alone, nova) = (nova::CLOUD_B.lock(), Nova::sign_in("cloud-b"));
     let foreign = [nova.create_foreign("4", "other"), nova.create_foreign("4", "other")];
     let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAB";
     nova.call(Method::POST, 1, "/v2.1/os-keypairs", json!({ "keypair": { "name": "admin key", "public_key": key } }));

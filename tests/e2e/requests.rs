@@ -80,3 +80,28 @@ fn why_explains_a_job_at_each_step_of_its_life() {
     wait_until("the eviction to be explained", || why("2.0").contains("evicted at"));
     assert_says(&why("2.0"), &["dyw"]);
 }
+
+#[test]
+fn a_request_waits_for_the_one_before_it_and_is_cancelled_if_that_fails() {
+    let mut world = World::new(&format!("{}{MANAGED}", local_site(SMALL, 4)), "");
+    world.serve();
+    wait_until("the flavors", || world.cli(ALICE, "site list", 0).contains("small"));
+    let add = |world: &World, words: &str| {
+        world.json::<RequestStatus>(ALICE, &format!("request add --group juno --cpus 2 {words}")).request.id
+    };
+    let first = add(&world, "--for 1h");
+    let second = add(&world, &format!("--for 1h --after {first}"));
+    let third = add(&world, &format!("--for 1s --after-any {first},{second}"));
+    let last = add(&world, &format!("--for 1h --after {third}"));
+    world.kill();
+    world.serve();
+    let why = format!("it comes after request {first}");
+    wait_until("the reason", || world.cli(BOB, &format!("why {second}"), 0).contains(&why));
+
+    world.cli(ALICE, &format!("request cancel {first}"), 0);
+    world.cli(ALICE, &format!("request show {last} --wait"), 0);
+    assert_says(
+        &world.cli(BOB, &format!("request show {second}"), 0),
+        &[&format!("as request {first} has not succeeded")],
+    );
+}

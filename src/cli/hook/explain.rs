@@ -32,7 +32,7 @@ pub async fn run(policy: &Policy, pool: Option<Pool>, user: &str, report: &mut R
         report.say(format_args!("  {default}with accounting_group = {}", names.join(" or ")));
         for (index, owner) in group.runs_on.iter().enumerate() {
             let role = if index == 0 { "" } else { ", as a guest" };
-            report.say(format_args!("  runs on {owner}'s {}{role}", places(policy, owner)));
+            report.say(format_args!("  runs on {owner}'s {}{role}", places(policy, group.home(), owner)));
         }
         listed.push(json!({ "group": group_name, "why": why, "default": rank == 0, "accounting_groups": names, "runs_on": group.runs_on }));
     }
@@ -62,10 +62,15 @@ fn membership(group: &Group, unix: &UnixGroups, name: &str, domain: &str) -> Str
     if reasons.is_empty() { "the fallback_group for users in no group".into() } else { reasons.join(" and ") }
 }
 
-fn places(policy: &Policy, owner: &GroupName) -> String {
+fn places(policy: &Policy, home: &GroupName, owner: &GroupName) -> String {
     let patterns: Vec<_> = policy.groups[owner].machines.iter().map(|pattern| pattern.text.as_str()).collect();
     let machines = if patterns.is_empty() { "none are named".into() } else { patterns.join(", ") };
-    let sites: Vec<_> = policy.sites.keys().cloned().collect();
+    let sites: Vec<_> = policy
+        .sites
+        .iter()
+        .filter(|(_, site)| site.is_open_to(home) && site.is_open_to(owner))
+        .map(|(name, _)| &**name)
+        .collect();
     let workers = (!sites.is_empty()).then(|| format!(" and workers (at {})", sites.join(", ")));
     format!("machines ({machines}){}", workers.unwrap_or_default())
 }

@@ -45,6 +45,7 @@ impl Case {
                 room,
                 unmeasured: None,
                 seen: true,
+                toll: Default::default(),
                 gates: vec![],
             }
         };

@@ -1,6 +1,7 @@
 //! The core in the simulator. Any test here also fails if a promise is broken on the way.
 
 mod brakes;
+mod dependencies;
 mod field_demand;
 mod field_leaks;
 mod field_preemption;
@@ -8,6 +9,7 @@ mod field_removals;
 mod field_storms;
 mod leading;
 mod ordering;
+mod placing;
 mod preempting;
 mod scene;
 mod thrift;

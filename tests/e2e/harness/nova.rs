@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 
 use super::{lab_file, lab_variable};
 
+/// A test that uses cloud-b holds this, as one counts on all of its quota of 20 cores.
+pub static CLOUD_B: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 pub fn http() -> Client {
     Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(super::DEADLINE).build().unwrap()
 }

@@ -128,11 +128,13 @@ function fileRequest() {
   fields.flavor.onchange();
   // The same for each try, so that one whose answer was lost is not filed twice.
   const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
-  open(dialog, async ({ group, amount, flavor, memory, duration, priority }) => {
+  open(dialog, async ({ group, amount, flavor, memory, duration, priority, after, afterAny }) => {
+    const ids = (field) => field.value.split(/[\s,]+/).filter(Boolean);
     const ask = flavor.value
       ? { flavor: flavor.value, count: amount.valueAsNumber }
       : { cpus: amount.valueAsNumber, memory_per_cpu: memory.value.trim() || null };
-    const body = { ...ask, group: group.value, duration: duration.value, priority: priority.valueAsNumber };
+    const order = { priority: priority.valueAsNumber, after: ids(after), after_any: ids(afterAny) };
+    const body = { ...ask, ...order, group: group.value, duration: duration.value };
     const { id } = await (await call("api/v1/requests", { method: "POST", body, headers })).json();
     return `Filed ${id}.`;
   });

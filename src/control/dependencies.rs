@@ -1,0 +1,47 @@
+//! Requests that come after others. One can name only those filed before it, so there is never a cycle.
+
+use super::Broker;
+use crate::{model::*, plan::RequestId};
+
+const MOST_DEPENDENCIES: usize = 100;
+
+pub enum Turn<'f> {
+    Come,
+    After(&'f FiledId),
+    /// This one has ended without the success that was asked for.
+    Never(&'f FiledId),
+}
+
+impl Broker {
+    /// One that has been forgotten was met, or its end would have cancelled this one.
+    pub(super) fn turn_of<'f>(&self, filing: &'f Filing) -> Turn<'f> {
+        let known = || filing.after.iter().filter_map(|after| Some((after, self.requests.get(&after.id)?)));
+        let failed = known().find(|(after, it)| after.needs_success && it.end.is_some() && !it.has_succeeded());
+        match (failed, known().find(|(_, it)| it.end.is_none())) {
+            (Some((after, _)), _) => Turn::Never(&after.id),
+            (None, Some((after, _))) => Turn::After(&after.id),
+            (None, None) => Turn::Come,
+        }
+    }
+
+    pub(super) fn check_dependencies(&self, filing: &Filing) -> Result<(), Refusal> {
+        let unknown = filing.after.iter().find(|after| self.requests.get(&after.id).is_none());
+        Err(Refusal::Invalid(match (unknown, self.turn_of(filing)) {
+            _ if filing.after.len() > MOST_DEPENDENCIES => {
+                format!("a request may come after at most {MOST_DEPENDENCIES} others")
+            }
+            (Some(after), _) => format!("there is no request {} to come after", after.id),
+            (None, Turn::Never(id)) => format!("request {id} has ended, and has not succeeded"),
+            (None, _) => return Ok(()),
+        }))
+    }
+
+    /// The outcomes of the requests that the planner is not given yet.
+    pub(super) fn dependent_outcomes(&self) -> impl Iterator<Item = (RequestId, Vec<(u64, Reason)>)> {
+        self.requests.open().filter(|request| request.queued.is_none()).filter_map(|request| {
+            let Turn::After(earlier) = self.turn_of(&request.filing) else { return None };
+            let reason = Reason::After { request: earlier.clone() };
+            Some((RequestId::Filed(request.id.clone()), vec![(request.filing.ask.units(), reason)]))
+        })
+    }
+}

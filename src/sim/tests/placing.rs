@@ -1,0 +1,62 @@
+//! The choice between sites.
+
+use super::*;
+
+/// `main` comes first by name, so it would win a tie.
+fn two_sites(main: &str, other: &str) -> Scene {
+    Scene::new(&format!("{main}|[group.dyw]\n[site.other]\nkind = 'openstack'\nimage = 'i'\n{other}"))
+}
+
+fn servers(scene: &Scene) -> [usize; 2] {
+    ["main", "other"].map(|site| scene.world.vms.values().filter(|vm| &*vm.made.offer.site == site).count())
+}
+
+#[test]
+fn the_cheaper_site_fills_first_though_it_boots_few_at_a_time_and_the_rest_spills() {
+    let cheap = "flavors = [{ name = 'c1', price = 0.02 }]\nlimit = { cpus = 10 }\nmax_booting = 3";
+    let mut scene = two_sites("flavors = [{ name = 'c1', price = 0.05 }]", cheap);
+    scene.submit("juno", 8);
+    scene.run(minutes(3));
+    assert_eq!(servers(&scene), [0, 8]);
+    scene.submit("juno", 6);
+    scene.run(minutes(3));
+    assert_eq!((servers(&scene), scene.idle("juno")), ([4, 10], 0));
+}
+
+#[test]
+fn a_cheaper_site_that_is_down_is_not_waited_for() {
+    let mut scene = two_sites("", "flavors = [{ name = 'c1', price = 1 }]");
+    scene.run(minutes(1));
+    scene.trouble(cloud(), Trouble::Down);
+    scene.submit("juno", 20);
+    scene.run(minutes(5));
+    assert_eq!((servers(&scene), scene.idle("juno")), ([0, 20], 0));
+}
+
+#[test]
+fn a_site_whose_workers_have_lately_failed_comes_second_for_an_hour() {
+    let mut scene = two_sites("", "flavors = ['c1']");
+    scene.submit("juno", 1);
+    scene.run(minutes(20));
+    let host = scene.host(0);
+    scene.vm(host).state = ServerState::Off;
+    scene.remove_idle("juno");
+    scene.finish_jobs();
+    scene.run(minutes(10));
+    assert_eq!((scene.shown().failures.len(), servers(&scene)), (1, [0, 0]));
+    scene.submit("juno", 1);
+    scene.run(minutes(60));
+    assert_eq!(servers(&scene), [0, 1]);
+    scene.submit("juno", 1);
+    scene.run(minutes(2));
+    assert_eq!(servers(&scene), [1, 1]);
+}
+
+#[test]
+fn a_group_boots_only_where_it_may() {
+    let mut scene = two_sites("groups = ['dyw']", "flavors = ['c1']\nlimit = { cpus = 2 }");
+    scene.submit("juno", 3);
+    scene.submit("dyw", 1);
+    scene.run(minutes(2));
+    assert_eq!((servers(&scene), scene.reasons()), ([1, 2], vec![("site_limit".into(), 1)]));
+}
