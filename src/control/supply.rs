@@ -280,6 +280,9 @@ impl Broker {
             let may_boot = self.policy.sites[name].max_booting.saturating_sub(arriving.len() as u64);
             let may_create = self.policy.sites[name].max_creating.saturating_sub(creating().count() as u64);
             gates.push(Gate { boots: may_boot.min(may_create), reason: Reason::Paced { site: name.clone() } });
+            // With only late workers on their way it is more than paced, and no job should wait for it.
+            let is_clogged = may_boot == 0 && !arriving.iter().any(|worker| self.is_expected(&worker.record));
+            gates.extend(is_clogged.then(|| Gate { boots: 0, reason: Reason::Trial { site: name.clone() } }));
         }
         gates
     }

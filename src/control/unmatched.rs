@@ -96,7 +96,7 @@ impl Broker {
                 && worker.slot.as_ref()?.drain.is_none()
                 && !worker.record.is_check();
             Some((
-                &worker.record.offer.group,
+                &worker.record.offer,
                 self.forecasts.offers.get(&worker.record.offer).filter(|_| is_open)?.kind,
                 free.now,
             ))
@@ -113,6 +113,9 @@ impl Broker {
             }
             let (runs_on, verdicts) = (&self.policy.groups[group].runs_on, self.matcher.verdicts(class));
             let should_fit = |kind, free| shape.fits_in(free) && verdicts.get(&kind) == Some(&true);
+            let may_use = |offer: &OfferKey| {
+                runs_on.contains(&offer.group) && self.policy.sites[&offer.site].is_open_to(&runs_on[0])
+            };
             // The fault may be the machine's, so one worker is tried at once.
             let mut has_evicted_in_vain = false;
             for (slot, machine) in machines.iter_mut().filter(|(_, machine)| should_fit(machine.kind, machine.free.now))
@@ -122,7 +125,7 @@ impl Broker {
                 watch.retry.get_or_insert(now);
             }
             if has_evicted_in_vain
-                || workers.iter().any(|&(owner, kind, free)| runs_on.contains(owner) && should_fit(kind, free))
+                || workers.iter().any(|&(offer, kind, free)| may_use(offer) && should_fit(kind, free))
             {
                 watch.strikes.retain(|&strike| now - strike < FORGIVE_AFTER);
                 watch.retry = Some(now + doubled(FIRST_PAUSE, watch.strikes.len() as u32, LONGEST_PAUSE));

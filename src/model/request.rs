@@ -127,7 +127,7 @@ impl Filed {
 
     /// It has had workers, and its time has run out.
     pub fn has_succeeded(&self) -> bool {
-        self.started.is_some() && self.end.as_ref().is_some_and(|end| !end.is_cancellation())
+        self.end.as_ref().zip(self.until()).is_some_and(|(end, until)| until <= end.at && !end.is_cancellation())
     }
 
     pub fn until(&self) -> Option<Timestamp> {

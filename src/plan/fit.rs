@@ -47,12 +47,12 @@ pub fn place_on_rooms(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut P
             open.entry(room.worker.as_ref().map(|worker| worker.offer.group.clone())).or_default().push(room);
         }
         for request in requests.iter_mut().filter(|request| request.is_for_jobs()) {
-            spread(request, &mut open, None, false, plan);
-            spread(request, &mut open, Some(policy.groups[&request.group].home()), false, plan);
+            spread(policy, request, &mut open, None, false, plan);
+            spread(policy, request, &mut open, Some(policy.groups[&request.group].home()), false, plan);
         }
         for request in requests.iter_mut().filter(|request| request.is_for_jobs() && current == Tier::Free) {
             for host in &policy.groups[&request.group].runs_on[1..] {
-                spread(request, &mut open, Some(host), true, plan);
+                spread(policy, request, &mut open, Some(host), true, plan);
             }
         }
     }
@@ -62,10 +62,19 @@ fn has_space(room: &Room) -> bool {
     room.slots > 0 && room.free.cpus > 0 && room.free.memory > 0
 }
 
-fn spread(request: &mut Request<'_>, open: &mut Open<'_>, owner: Option<&GroupName>, as_guest: bool, plan: &mut Plan) {
+fn spread(
+    policy: &Policy,
+    request: &mut Request<'_>,
+    open: &mut Open<'_>,
+    owner: Option<&GroupName>,
+    as_guest: bool,
+    plan: &mut Plan,
+) {
     let Some(rooms) = open.get_mut(&owner.cloned()) else { return };
     let mut filled_one = false;
-    for room in rooms.iter_mut() {
+    let home = policy.groups[&request.group].home();
+    let may_use = |worker: &RoomWorker| policy.sites[&worker.offer.site].is_open_to(home);
+    for room in rooms.iter_mut().filter(|room| !as_guest || room.worker.as_ref().is_none_or(may_use)) {
         if request.count == 0 {
             break;
         }

@@ -165,6 +165,12 @@ impl<'s> Pass<'_, 's> {
             .map(|gate| &gate.reason)
     }
 
+    fn is_soon_open(&self, request: &Request<'_>, offer: &Offer) -> bool {
+        let mut shut = choice::gates_for(request, offer).map(|gate| &self.gates[gate]).filter(|gate| gate.boots == 0);
+        shut.all(|gate| matches!(gate.reason, Reason::Paced { .. } | Reason::Evaluating))
+            && self.ledger.admit(&offer.key, offer.charge, Horizon::Now).is_ok()
+    }
+
     fn find_worker(&mut self, line: &mut Line<'s, '_>, lead: usize, steps: &[Step]) -> bool {
         if self.repeat_promise(line, lead) {
             return true;
@@ -180,18 +186,16 @@ impl<'s> Pass<'_, 's> {
             open.push((index, offer, is_its));
         }
         open.iter().filter(|(.., is_its)| !is_its).for_each(|&(index, ..)| line.hopeless[index] = u8::MAX);
-        // A cheaper site that has room, and is only pacing its boots, is waited for.
-        let is_soon_open = |offer: &Offer| {
-            matches!(self.shut_gate(request, offer), Some(Reason::Paced { .. } | Reason::Evaluating))
-                && self.ledger.admit(&offer.key, offer.charge, Horizon::Now).is_ok()
-        };
-        let dearest = open.iter().map(|(_, offer, _)| offer.toll.price).max().unwrap_or(0);
-        let cheaper =
-            open.iter().filter(|&&(_, offer, is_its)| is_its && offer.toll.price < dearest && is_soon_open(offer));
-        let fair = cheaper.map(|(_, offer, _)| offer.toll.price).min().unwrap_or(dearest);
+        // Room that is only a moment away is waited for, rather than pay more or take any back.
+        let mut soon_at = u64::MAX;
         open.retain(|&(_, offer, is_its)| {
-            is_its && offer.toll.price <= fair && self.shut_gate(request, offer).is_none()
+            let is_open = is_its && self.shut_gate(request, offer).is_none();
+            if is_its && !is_open && offer.toll.price < soon_at && self.is_soon_open(request, offer) {
+                soon_at = offer.toll.price;
+            }
+            is_open
         });
+        open.retain(|(_, offer, _)| offer.toll.price <= soon_at);
         if open.is_empty() {
             return false;
         }
@@ -202,6 +206,10 @@ impl<'s> Pass<'_, 's> {
         if let Some(load) = has_room_now.then(|| pack::least_waste(&fitting, requests, lead)).flatten() {
             self.boot(line, lead, &load);
             return true;
+        }
+
+        if soon_at < u64::MAX {
+            return false;
         }
 
         // A turn is for one worker, so the smallest will do.

@@ -8,7 +8,7 @@ fn file(scene: &mut Scene, cpus: u64, hours: u64) -> FiledId {
     scene.ask(Order::File(Filing::new("juno".into(), ask, minutes(60 * hours)))).unwrap()
 }
 
-fn pause(scene: &mut Scene, act: Act) {
+pub fn pause(scene: &mut Scene, act: Act) {
     scene.ask(Order::Pause(PauseTarget { acts: vec![act], ..PauseTarget::default() }, None));
 }
 

@@ -1,6 +1,6 @@
 //! The choice between sites.
 
-use super::*;
+use super::{ordering::pause, *};
 
 /// `main` comes first by name, so it would win a tie.
 fn two_sites(main: &str, other: &str) -> Scene {
@@ -59,4 +59,32 @@ fn a_group_boots_only_where_it_may() {
     scene.submit("dyw", 1);
     scene.run(minutes(2));
     assert_eq!((servers(&scene), scene.reasons()), ([1, 2], vec![("site_limit".into(), 1)]));
+}
+
+#[test]
+fn nothing_is_taken_back_while_another_site_has_room_and_is_only_paced() {
+    let other = "flavors = [{ name = 'c1', price = 1 }]\nmax_booting = 2\n[group.owner]\nguarantee = { cpus = 8 }";
+    let mut scene = two_sites("limit = { cpus = 4 }", other).filled(&job("juno"), 4);
+    scene.run(minutes(15));
+    scene.submit("owner", 8);
+    scene.run(minutes(5));
+    assert_eq!((servers(&scene), scene.count(FENCE), scene.idle("owner")), ([4, 8], 0, 0));
+}
+
+#[test]
+fn a_cheaper_site_whose_workers_never_join_is_waited_for_only_until_they_are_late() {
+    let mut scene = two_sites("max_booting = 3\njoin_timeout = '5m'", "flavors = [{ name = 'c2', price = 1 }]");
+    scene.world.faults.new_servers = vec![(Some("c1".into()), Ailment::NeverJoins)];
+    pause(&mut scene, Act::Deletes);
+    scene.submit("juno", 10);
+    scene.run(minutes(10));
+    assert_eq!((servers(&scene), scene.idle("juno")), ([3, 5], 0));
+}
+
+#[test]
+fn a_flavor_with_no_price_is_no_bargain_beside_one_that_has_one() {
+    let mut scene = Scene::new("flavors = [{ name = 'c2', price = 0.1 }, 'c32']|");
+    scene.submit("juno", 1);
+    scene.run(minutes(2));
+    assert_eq!(scene.shown().sites[0].usage.cpus, 2);
 }
