@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Broker, fleet::Tracked, pool_view::Schedd};
+use super::{Action, Broker, fleet::Tracked, pool_view::Schedd, turnover::Turnover};
 use crate::model::*;
 
 /// A change in a queue shows in the slots within this time.
@@ -19,29 +19,52 @@ pub struct Touches {
     queued: Timestamp,
 }
 
+/// What is thought to be left of a schedd's idle jobs, as each job that has ended since their reading may have let one start.
+#[derive(Clone, Copy, PartialEq)]
+enum Backlog {
+    None,
+    /// Half of it may be gone.
+    Outrun,
+    Shallow,
+    Deep,
+}
+
 impl Schedd {
-    fn has_deep_backlog(&self) -> bool {
+    fn backlog(&self, turnover: &Turnover) -> Backlog {
+        let idle: u64 = self.queue.classes.iter().map(|class| class.idle).sum();
         let running: u64 = self.queue.running.iter().map(|jobs| jobs.count).sum();
-        running > 0 && self.queue.classes.iter().map(|class| class.idle).sum::<u64>() > DEEP * running
+        let Some(read_at) = self.poll.read_at.filter(|_| idle > 0) else { return Backlog::None };
+        match idle.saturating_sub(turnover.ended_since(read_at)) {
+            left if running > 0 && left > DEEP * running => Backlog::Deep,
+            left if 2 * left < idle => Backlog::Outrun,
+            _ => Backlog::Shallow,
+        }
     }
 
-    fn interval(&self, touches: Option<&Touches>) -> Duration {
-        let Some(touches) = touches else { return seconds(1) };
+    /// `kept_since` is when the latest worker emptied that is kept only for waiting jobs.
+    fn rest(&self, backlog: Backlog, touches: Option<&Touches>, kept_since: Option<Timestamp>) -> Duration {
         let is_news = |touched| Some(touched) >= self.poll.read_at;
-        match self.queue.classes.is_empty() {
-            true if is_news(touches.queued) => seconds(1) / 4,
-            true if is_news(touches.moved) => seconds(5),
-            true => seconds(15),
-            false if is_news(touches.queued) || (is_news(touches.any) && !self.has_deep_backlog()) => seconds(1),
+        let interval = match (backlog, touches) {
+            // That worker may be waiting for jobs that have all run.
+            (Backlog::Outrun, _) if kept_since.is_some_and(is_news) => return self.poll.earned_rest() / 8,
+            (_, None) => seconds(1),
+            (Backlog::None, Some(touches)) if is_news(touches.queued) => seconds(1) / 4,
+            (Backlog::None, Some(touches)) if is_news(touches.moved) => seconds(5),
+            (Backlog::None, _) => seconds(15),
+            (Backlog::Deep, Some(touches)) if is_news(touches.queued) => seconds(1),
+            (Backlog::Outrun | Backlog::Shallow, Some(touches)) if is_news(touches.any) => seconds(1),
             // It writes a job's start some seconds late.
-            false => seconds(3),
-        }
+            _ => seconds(3),
+        };
+        // Its other readings need their part of a twentieth of its time.
+        interval.max(self.poll.earned_rest() * 5 / 3)
     }
 }
 
 impl Broker {
     pub(super) fn read_pool(&mut self) {
         let interval = self.slots_interval();
+        let kept_since = self.plan.wanted.iter().filter_map(|name| self.fleet.workers.get(name)?.spare_since).max();
         let (pool, actions, now) = (&mut self.pool, &mut self.effects.actions, self.now);
         // A stamp that is not trusted may only be newer than what we know of the hook or the members.
         let is_behind = pool.schedds.is_empty()
@@ -53,8 +76,8 @@ impl Broker {
         );
         actions.extend(pool.negotiator_poll.start(minutes(1), now).then_some(Action::ReadNegotiator));
         for (name, schedd) in &mut pool.schedds {
-            let interval = schedd.interval(pool.touches.get(name));
-            actions.extend(schedd.poll.start(interval, now).then(|| Action::ReadQueue(name.clone())));
+            let rest = schedd.rest(schedd.backlog(&self.turnover), pool.touches.get(name), kept_since);
+            actions.extend(schedd.poll.start_after(rest, now).then(|| Action::ReadQueue(name.clone())));
             actions.extend(schedd.look_for_arrivals(now).map(|after| Action::ReadArrivals(name.clone(), after)));
         }
         actions.extend(pool.slots_poll.start(interval, now).then_some(Action::ReadSlots));
@@ -73,7 +96,7 @@ impl Broker {
         match ages.collect::<Option<Vec<_>>>().and_then(|ages| ages.into_iter().min()) {
             _ if is_changing => seconds(1),
             _ if workers.is_empty() && pool.classes().next().is_none() => seconds(30),
-            _ if pool.schedds.values().any(Schedd::has_deep_backlog) => seconds(2),
+            _ if pool.schedds.values().any(|schedd| schedd.backlog(&self.turnover) == Backlog::Deep) => seconds(2),
             _ if is_filling => seconds(1),
             Some(age) if age < seconds(3) && !workers.values().all(is_early) => seconds(1) / 2,
             Some(age) if age < ECHO => seconds(1),

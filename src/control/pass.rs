@@ -64,6 +64,10 @@ impl Broker {
         for (_, worker) in self.fleet.workers.iter_mut().filter(|(name, _)| plan.wanted.contains(*name)) {
             worker.wanted_at = worker.is_changing().then_some(self.now);
         }
+        // With no idle job at all, none can be counted on room that only seems free.
+        if self.pool.classes().next().is_none() {
+            self.fleet.workers.values_mut().for_each(|worker| worker.wanted_at = None);
+        }
         self.plan = plan;
 
         self.report_waiting(left_out);

@@ -6,7 +6,7 @@ use super::Note;
 use crate::model::{SourceStatus, Timestamp, seconds};
 
 /// A source gets this many times the cost of a query to itself.
-const REST_PER_COST: u32 = 40;
+const REST_PER_COST: u32 = 24;
 /// What starting a tool costs on our side, and not on the source's.
 const OWN_COST: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = seconds(30);

@@ -40,6 +40,11 @@ impl Tally {
 pub struct Turnover(BTreeMap<GroupName, Tally>);
 
 impl Turnover {
+    pub fn ended_since(&self, time: Timestamp) -> u64 {
+        let since = self.0.values().flat_map(|tally| tally.0.iter().rev().take_while(|&&(at, _)| at > time));
+        since.map(|(_, count)| count).sum()
+    }
+
     pub fn count(&mut self, change: &SlotChange, now: Timestamp) {
         self.0.entry(change.group.clone()).or_default().add(change.ended, now);
     }

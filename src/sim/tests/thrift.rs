@@ -60,3 +60,21 @@ fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_its_new_jobs_at_once()
     let reads = scene.count(|action| matches!(action, Action::ReadQueue(_)));
     assert!(reads <= 900 / 20, "{reads} reads of a second each");
 }
+
+#[test]
+fn workers_do_not_wait_out_a_costly_queues_rest_for_jobs_that_have_all_run() {
+    let mut scene = Scene::new("limit = { workers = 4 }\nidle_grace = '0s'");
+    scene.pace.may_rest = false;
+    scene.world.faults.held_up = Some(|action| {
+        static IS_FIRST_TRY: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(true);
+        matches!(action, Action::ReadQueue(_)) && IS_FIRST_TRY.fetch_not(std::sync::atomic::Ordering::Relaxed)
+    });
+    for count in [40, 52, 64, 76] {
+        scene.submit_as(&job("juno"), count, seconds(2));
+        while scene.idle("juno") > 0 {
+            scene.run(seconds(1));
+        }
+        scene.run(seconds(15));
+        assert_eq!(scene.vms(), 0, "after {count} jobs");
+    }
+}
