@@ -95,7 +95,13 @@ impl Broker {
         self.effects.notes.push(Note::Booting(worker.clone(), purpose));
         self.fleet.workers.insert(
             worker.name.clone(),
-            Tracked { is_timed: true, booted_for: boot.jobs, ..Tracked::new(worker.clone(), self.now) },
+            // It is wanted from now, as its job may be counted on room that only seems free before the next pass.
+            Tracked {
+                is_timed: true,
+                wanted_at: Some(self.now),
+                booted_for: boot.jobs,
+                ..Tracked::new(worker.clone(), self.now)
+            },
         );
 
         let first_call_for = 2 * self.pool.cycle() + seconds(10);
