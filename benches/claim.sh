@@ -8,14 +8,7 @@ source "$(dirname "$0")/common.sh"
 start_cloud
 cat >"$UPDRAFT_CONFIG" <<EOT
 listen = "127.0.0.1:$((CONDOR_PORT + 1))"
-[site.lab]
-kind = "openstack"
-image = "tiny"
-network = "private"
-flavors = ["c4"]
-limit = { cpus = 8 }
-close_metadata = false
-condor_config = '''$(<"$lab/guest.conf")'''
+$(lab_site '"c4"' 8)
 [defaults]
 min_runtime = "0s"
 idle_grace = "0s"

@@ -21,6 +21,20 @@ serve() {
     broker=$!
 }
 
+lab_site() { # flavors, as in TOML; CPUs
+    cat <<EOT
+[site.lab]
+kind = "openstack"
+image = "tiny"
+network = "private"
+flavors = [$1]
+limit = { cpus = $2 }
+join_timeout = "2m"
+close_metadata = false
+condor_config = '''$(<"$lab/guest.conf")'''
+EOT
+}
+
 submit_as() { (cd / && runuser -u "$1" -- condor_submit -terse - >/dev/null); } # user; the description is on stdin
 milliseconds() { echo $(($(date +%s%N) / 1000000)); }
 median() { sort -n | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'; }

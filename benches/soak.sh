@@ -28,15 +28,7 @@ name = "soak"
 listen = "127.0.0.1:$(port $index)"
 socket = "$index.sock"
 database = "$("$lab/postgres.sh" url)"
-[site.lab]
-kind = "openstack"
-image = "tiny"
-network = "private"
-flavors = ["c2", "c4"]
-limit = { cpus = 16 }
-join_timeout = "2m"
-close_metadata = false
-condor_config = '''$(<"$lab/guest.conf")'''
+$(lab_site '"c2", "c4"' 16)
 [defaults]
 min_runtime = "0s"
 idle_grace = "2s"

@@ -19,7 +19,7 @@ export UPDRAFT=$updraft TARDIS_PYTHON=$cache/race/bin/python PYTHONDONTWRITEBYTE
 printf 'MAX_EVENT_LOG = 0\nEVENT_LOG_MAX_ROTATIONS = 0\n' >"$work/pool.conf"
 
 for _ in $(seq "${ROUNDS:-3}"); do
-    for workload in ${WORKLOADS:-burst mixed trickle short}; do
+    for workload in ${WORKLOADS:-burst mixed trickle waves short}; do
         for contender in ${CONTENDERS:-updraft defaults remote oracle tardis:tuned tardis:eager tardis:gentle}; do
             case $contender in
             updraft) command=("$here/updraft") ;;

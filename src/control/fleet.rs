@@ -93,7 +93,8 @@ impl Tracked {
             slot: None,
             free: None,
             spare_since: None,
-            wanted_at: None,
+            // Its job may be counted on room that only seems free before any plan has wanted it.
+            wanted_at: Some(now),
             fence: None,
             lifted: None,
             sealed_until: Timestamp(0),

@@ -65,7 +65,7 @@ impl Broker {
             worker.wanted_at = worker.is_changing().then_some(self.now);
         }
         // With no idle job at all, none can be counted on room that only seems free.
-        if self.pool.classes().next().is_none() {
+        if self.pool.knows_demand(self.now) && self.pool.classes().next().is_none() {
             self.fleet.workers.values_mut().for_each(|worker| worker.wanted_at = None);
         }
         self.plan = plan;
@@ -95,13 +95,7 @@ impl Broker {
         self.effects.notes.push(Note::Booting(worker.clone(), purpose));
         self.fleet.workers.insert(
             worker.name.clone(),
-            // It is wanted from now, as its job may be counted on room that only seems free before the next pass.
-            Tracked {
-                is_timed: true,
-                wanted_at: Some(self.now),
-                booted_for: boot.jobs,
-                ..Tracked::new(worker.clone(), self.now)
-            },
+            Tracked { is_timed: true, booted_for: boot.jobs, ..Tracked::new(worker.clone(), self.now) },
         );
 
         let first_call_for = 2 * self.pool.cycle() + seconds(10);

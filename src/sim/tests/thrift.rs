@@ -40,14 +40,19 @@ fn auto_grace_learns_to_bridge_short_gaps_and_not_to_wait_out_long_ones() {
     assert!(boots == 8 && held < 80, "{boots} boots, each held for {held} s");
 }
 
+/// Each reading of the queue takes a second.
+fn with_costly_queue(keys: &str) -> Scene {
+    thread_local!(static IS_FIRST_TRY: std::cell::Cell<bool> = const { std::cell::Cell::new(true) });
+    let mut scene = Scene::new(keys);
+    scene.pace.may_rest = false;
+    scene.world.faults.held_up =
+        Some(|action| matches!(action, Action::ReadQueue(_)) && IS_FIRST_TRY.replace(!IS_FIRST_TRY.get()));
+    scene
+}
+
 #[test]
 fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_its_new_jobs_at_once() {
-    let mut scene = Scene::new("limit = { workers = 0 }\n[group.other]");
-    scene.pace.may_rest = false;
-    scene.world.faults.held_up = Some(|action| {
-        static IS_FIRST_TRY: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(true);
-        matches!(action, Action::ReadQueue(_)) && IS_FIRST_TRY.fetch_not(std::sync::atomic::Ordering::Relaxed)
-    });
+    let mut scene = with_costly_queue("limit = { workers = 0 }\n[group.other]");
     scene.submit("juno", 5);
     scene.run(minutes(1));
     scene.log = Some(Vec::new());
@@ -63,12 +68,7 @@ fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_its_new_jobs_at_once()
 
 #[test]
 fn workers_do_not_wait_out_a_costly_queues_rest_for_jobs_that_have_all_run() {
-    let mut scene = Scene::new("limit = { workers = 4 }\nidle_grace = '0s'");
-    scene.pace.may_rest = false;
-    scene.world.faults.held_up = Some(|action| {
-        static IS_FIRST_TRY: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(true);
-        matches!(action, Action::ReadQueue(_)) && IS_FIRST_TRY.fetch_not(std::sync::atomic::Ordering::Relaxed)
-    });
+    let mut scene = with_costly_queue("limit = { workers = 4 }\nidle_grace = '0s'");
     for count in [40, 52, 64, 76] {
         scene.submit_as(&job("juno"), count, seconds(2));
         while scene.idle("juno") > 0 {
