@@ -20,6 +20,7 @@ bench: build
 	benches/fleet.sh $(TARGET_DIR)/release/updraft $(TARGET_DIR)/release/examples/fleet sid
 	benches/queue.sh $(TARGET_DIR)/release/updraft sid
 	benches/claim.sh $(TARGET_DIR)/release/updraft sid
+	$(TARGET_DIR)/release/examples/locality
 	$(if $(TRACE),benches/sharing.sh $(TARGET_DIR)/release/updraft $(TRACE))
 	benches/race/run.sh $(TARGET_DIR)/release/updraft sid
 

@@ -64,6 +64,8 @@ fn busy(offer: &Offer, random: &mut fastrand::Rng) -> Room {
         is_only_reported: false,
         is_kept: false,
         was_just_wanted: false,
+        hold: Hold::Loose,
+        favour: Favour::default(),
         booted_for: Vec::new(),
     };
     let free = if random.u8(..10) == 0 { size(1, random.u64(..3000)) } else { Resources::NONE };

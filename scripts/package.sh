@@ -31,7 +31,7 @@ install -Dm644 -t "$root/usr/lib/systemd/system" deploy/systemd/updraft*.{servic
 install -Dm644 deploy/systemd/sysusers.conf "$root/usr/lib/sysusers.d/updraft.conf"
 install -Dm644 deploy/systemd/tmpfiles.conf "$root/usr/lib/tmpfiles.d/updraft.conf"
 install -d "$root/etc/updraft" "$share"/{updraft,doc/updraft}
-cp -R dashboards deploy/{htcondor,image,openstack,prometheus} "$share/updraft"
+cp -R dashboards policies deploy/{htcondor,image,openstack,prometheus} "$share/updraft"
 cp -R README.md CHANGELOG.md docs "$share/doc/updraft"
 cp LICENSE "$share/doc/updraft/copyright"
 "$updraft" man "$share/man/man1"

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod cli;
 pub mod control;
 pub mod daemon;
+pub mod data;
 pub mod model;
 pub mod plan;
 pub mod policy;

@@ -10,6 +10,7 @@ use super::check_boot;
 use crate::{
     audit,
     daemon::{Counters, Executor},
+    data::Catalogs,
     model::*,
     policy::{Coverage, Database, Identity, Policy, Recipe},
     pool::{self, Pool},
@@ -76,7 +77,8 @@ impl Report {
 pub async fn run(policy: Policy, options: Options, json: bool) -> Result<ExitCode> {
     let (policy, mut report) = (Arc::new(policy), Report { json, checks: Vec::new() });
     report.add("configuration", scripts_fit(&policy), |()| {
-        format!("{}, {}", counted(policy.sites.len(), "site"), counted(policy.groups.len(), "group"))
+        let scripts = String::from_iter(policy.scripts.iter().map(|script| format!(", {}", script.name)));
+        format!("{}, {}{scripts}", counted(policy.sites.len(), "site"), counted(policy.groups.len(), "group"))
     });
     if (options.online || options.boot)
         && let Some(executor) = online(policy, &mut report).await
@@ -173,13 +175,28 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
             }
         }
     }
+    let catalogs = check_data(&policy, report).await?;
     Some(Executor {
+        catalogs,
         store: Store::new(&policy.database).ok()?,
         counters: Counters::new(&policy).ok()?,
         policy,
         pool,
         clouds,
     })
+}
+
+async fn check_data(policy: &Arc<Policy>, report: &mut Report) -> Option<Catalogs> {
+    let open = async {
+        let catalogs = Catalogs::open(policy)?;
+        catalogs.verify().await.map(|()| catalogs)
+    };
+    let catalogs = if policy.minds_data() { report.pass("data catalogs", open.await)? } else { open.await.ok()? };
+    for site in policy.sites.keys().filter(|site| policy.storage_of(site).is_some()) {
+        let free = catalogs.free_space(site).await;
+        report.add(format_args!("site {site}: storage"), free, |free| format!("{} free", MiB(*free)));
+    }
+    Some(catalogs)
 }
 
 async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {
@@ -213,7 +230,7 @@ async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {
         if report.add(format_args!("schedd {name}"), pool.queue(name).await, idle).is_some()
             && covered.contains(&ad.host)
         {
-            if pool.policy.may_evict() {
+            if pool.policy.may_evict() || pool.policy.minds_data() {
                 report.pass(format_args!("schedd {name}: right to evict jobs"), pool.is_queue_superuser(name).await);
             }
             let fault = ad.hook.fault(digest).map_or(Ok(()), |(_, fault)| Err(anyhow!("it {fault}")));

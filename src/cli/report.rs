@@ -69,10 +69,12 @@ pub async fn sites(client: &Client) -> Result<()> {
                 ]
             })
         });
+        let storages = sites.iter().filter_map(|site| Some([site.name.to_string(), site.storage?.to_string()]));
         let sites = whole(["SITE", "WORKERS", "CPUS", "MEMORY", "GPUS", "BOOT", "STATE"], rows, "There is no site.");
         [sites]
             .into_iter()
             .chain(table(["SITE", "FLAVOR", "SIZE", "PRICE"], flavors, usize::MAX))
+            .chain(table(["SITE", "STORAGE"], storages, usize::MAX))
             .collect::<Vec<_>>()
             .join("\n\n")
     })

@@ -20,8 +20,9 @@ pub enum Command {
     /// Ask for capacity, which is then held also while it is idle
     #[command(after_help = "Examples:
   updraft request add --group juno --cpus 400 --memory-per-cpu 4GiB --for 12h --wait
-  updraft request add --group juno --flavor g8 --count 2 --for 3d --key june-training")]
-    Add(New),
+  updraft request add --group juno --flavor g8 --count 2 --for 3d --key june-training
+  updraft request add --group juno --cpus 400 --start '2027-03-01 08:00' --for 12h")]
+    Add(Box<New>),
     /// List the open requests
     List {
         #[arg(long)]
@@ -61,9 +62,27 @@ pub struct New {
     flavor: Option<String>,
     #[arg(long, requires = "flavor")]
     count: Option<u64>,
-    /// How long, from when its first worker is ready
+    /// How long, from when its first worker is ready, or from --start
     #[arg(long = "for", value_name = "DURATION")]
     duration: String,
+    /// Reserve it from then: "2027-03-01 08:00" in this host's time zone or with an offset, or "+2h"
+    #[arg(long, value_name = "TIME")]
+    start: Option<String>,
+    /// All its workers or none. Its time starts when all are ready
+    #[arg(long, visible_alias = "all-or-nothing")]
+    together: bool,
+    /// The same, and all on one site
+    #[arg(long)]
+    one_site: bool,
+    /// One that it reads, so that it is placed near a replica
+    #[arg(long = "dataset", value_name = "NAME", value_delimiter = ',')]
+    datasets: Vec<String>,
+    /// Only where all of its datasets are
+    #[arg(long, requires = "datasets")]
+    require_data: bool,
+    /// Book this much of a site's storage for it, such as 500GiB. Implies --one-site
+    #[arg(long, value_name = "SIZE")]
+    output: Option<String>,
     /// Within the group; a higher one goes first
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
@@ -81,26 +100,32 @@ pub struct New {
     wait: bool,
 }
 
+impl New {
+    fn body(&self) -> Result<serde_json::Value> {
+        let now = Timestamp(jiff::Timestamp::now().as_millisecond());
+        let start = self.start.as_ref().map(|text| parse_time(text, Some(&jiff::tz::TimeZone::system()), now));
+        let start = start.transpose().map_err(anyhow::Error::msg)?.map(|start| start.to_string());
+        let spread = match (self.one_site, self.together) {
+            (true, _) => Spread::OneSite,
+            (_, true) => Spread::Together,
+            _ => Spread::Gradual,
+        };
+        Ok(json!({
+            "group": self.group, "cpus": self.cpus, "memory_per_cpu": self.memory_per_cpu, "flavor": self.flavor,
+            "count": self.count, "duration": self.duration, "priority": self.priority, "after": self.after,
+            "after_any": self.after_any, "start": start, "spread": spread, "datasets": self.datasets,
+            "locality": if self.require_data { Locality::Require } else { Locality::Prefer }, "output": self.output,
+        }))
+    }
+}
+
 pub async fn run(client: &Client, command: Command) -> Result<()> {
     let (status, waits) = match command {
-        Command::Add(New {
-            group,
-            cpus,
-            memory_per_cpu,
-            flavor,
-            count,
-            duration,
-            priority,
-            after,
-            after_any,
-            key,
-            wait,
-        }) => {
-            let body = json!({ "group": group, "cpus": cpus, "memory_per_cpu": memory_per_cpu, "flavor": flavor, "count": count, "duration": duration, "priority": priority, "after": after, "after_any": after_any });
-            let request = key.iter().fold(client.request(Method::POST, &["requests"]), |request, key| {
+        Command::Add(new) => {
+            let request = new.key.iter().fold(client.request(Method::POST, &["requests"]), |request, key| {
                 request.header("Idempotency-Key", key)
             });
-            (client.json(request.json(&body)).await?, wait)
+            (client.json(request.json(&new.body()?)).await?, new.wait)
         }
         Command::List { group, all } => {
             let requests = client.list("requests", &[("group", group), ("ended", Some(all.to_string()))]).await?;
@@ -140,7 +165,7 @@ fn list(requests: &[RequestStatus]) -> String {
             [
                 id.to_string(),
                 filing.group.to_string(),
-                filing.ask.to_string(),
+                filing.to_string(),
                 ready.to_string(),
                 label(state),
                 until,

@@ -114,7 +114,7 @@ pub fn render(status: &Status) -> String {
         table(["SITE", "WORKERS", "CPUS", "MEMORY", "GPUS"], sites, usize::MAX),
         table(["GROUP", "WAITING", "WHAT", "WHY"], waiting, MOST_ROWS),
         boots_table("WOULD BOOT", &status.would_boot),
-        table(WORKER_COLUMNS, workers, MOST_ROWS).map(|table| table + &more),
+        table(WORKER_COLUMNS, workers, MOST_ROWS).map(|table| table + &*more),
         table(["WOULD", "WHAT", "FOR"], would_take, MOST_ROWS),
         table(["EVICTED", "GROUP", "AGO", "FOR", "CORE-S LOST", "NOW"], evictions, 10),
         table(["FAILED", "AGO", "WHY"], failures, 5),

@@ -1,6 +1,6 @@
 //! Turns classes of idle jobs into requests, leaving out the jobs that no new worker would run.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Broker, pool_view::Schedd};
 use crate::{
@@ -92,7 +92,10 @@ impl Broker {
             for class in &schedd.queue.classes {
                 let mut count = class.idle + class.unmaterialized;
                 let left_out = demand.left_out.entry(class.id).or_default();
-                let (group, shape) = match self.admit(name, class) {
+                let admitted = self.admit(name, class).and_then(|(group, shape)| {
+                    Ok((self.placing(schedd, class, self.policy.groups[&group].home())?, group, shape))
+                });
+                let (placing, group, shape) = match admitted {
                     Ok(admitted) => admitted,
                     Err(reason) => {
                         left_out.push((count, reason));
@@ -115,16 +118,15 @@ impl Broker {
                 headroom.take(name, &class.draws, shape.cpus, count.min(self.could_start(&id)));
                 let no_boot = self.doubt_about(name, class, &group, shape);
                 demand.requests.push(Request {
-                    id,
                     starting: self.starting_within_a_boot(class.id, self.policy.groups[&group].home()),
-                    group,
                     shape,
-                    ask: None,
-                    count,
                     priority: class.priority,
                     age: (self.watches.get(class.id).first_seen, demand.requests.len()),
                     matches: self.matcher.verdicts(class.id),
                     no_boot,
+                    output: placing.as_ref().map_or(0, |placing| placing.output),
+                    reach: placing.map(|placing| Arc::new(placing.reach)),
+                    ..Request::for_workers(id, group, count)
                 });
             }
         }
@@ -143,7 +145,7 @@ impl Broker {
     }
 
     /// What has yet to be read before anything boots for this class.
-    fn doubt_about(
+    pub(super) fn doubt_about(
         &self,
         schedd: &ScheddName,
         class: &JobClass,

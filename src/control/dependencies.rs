@@ -1,7 +1,7 @@
 //! Requests that come after others. One can name only those filed before it, so there is never a cycle.
 
 use super::Broker;
-use crate::{model::*, plan::RequestId};
+use crate::model::*;
 
 const MOST_DEPENDENCIES: usize = 100;
 
@@ -34,14 +34,5 @@ impl Broker {
             (None, Turn::Never(id)) => format!("request {id} has ended, and has not succeeded"),
             (None, _) => return Ok(()),
         }))
-    }
-
-    /// The outcomes of the requests that the planner is not given yet.
-    pub(super) fn dependent_outcomes(&self) -> impl Iterator<Item = (RequestId, Vec<(u64, Reason)>)> {
-        self.requests.open().filter(|request| request.queued.is_none()).filter_map(|request| {
-            let Turn::After(earlier) = self.turn_of(&request.filing) else { return None };
-            let reason = Reason::After { request: earlier.clone() };
-            Some((RequestId::Filed(request.id.clone()), vec![(request.filing.ask.units(), reason)]))
-        })
     }
 }

@@ -5,29 +5,20 @@ use std::time::Duration;
 use super::{Broker, Note, dependencies::Turn};
 use crate::{
     model::*,
-    plan::{self, Ledger, Request, RequestId, Scope},
+    plan::{self, Ledger, Offer, Request, RequestId, Scope},
 };
 
 /// For one group, so that a script gone wrong cannot fill the memory.
 const MOST_IN_A_DAY: usize = 1000;
 const MOST_UNITS: u64 = 100_000;
 
-fn as_request(id: &FiledId, filing: &Filing, filed: Timestamp) -> Request<'static> {
+pub fn as_request(Filed { id, filing, filed, .. }: &Filed) -> Request<'_> {
     let request = Request::for_workers(RequestId::Filed(id.clone()), filing.group.clone(), filing.ask.units());
-    Request { priority: filing.priority.into(), age: (filed, 0), ..request }
+    Request { ask: Some(&filing.ask), priority: filing.priority.into(), age: (*filed, 0), ..request }
 }
 
 impl Broker {
-    pub(super) fn filed_demand(&self) -> impl Iterator<Item = Request<'_>> {
-        let open = self
-            .requests
-            .open()
-            .map(|request| &**request)
-            .filter(|request| request.queued.is_some() && self.policy.groups.contains_key(&request.filing.group));
-        open.map(|Filed { id, filing, filed, .. }| Request { ask: Some(&filing.ask), ..as_request(id, filing, *filed) })
-    }
-
-    pub(super) fn file(&mut self, filing: Filing, by: &str) -> Result<FiledId, Refusal> {
+    pub(super) fn file(&mut self, filing: Filing, by: &str, role: Role) -> Result<FiledId, Refusal> {
         if let Some(earlier) = filing.key.as_ref().and_then(|key| self.requests.with_key(by, key)) {
             let is_other = format!("this key was used for another request, {}", earlier.id);
             return if earlier.filing == filing { Ok(earlier.id.clone()) } else { Err(Refusal::Invalid(is_other)) };
@@ -43,26 +34,36 @@ impl Broker {
             )));
         }
         self.check_dependencies(&filing)?;
+        self.check_needs(&filing.needs)?;
         let id = FiledId::from(format!("{}{:010x}", Filed::PREFIX, self.random.u64(..) >> 24));
-        self.check_possible(&Request { ask: Some(&filing.ask), ..as_request(&id, &filing, self.now) })?;
-
         let queued = matches!(self.turn_of(&filing), Turn::Come).then_some(self.now);
-        let text = format!("filed for {}, for {}", filing.ask, roughly(seconds(filing.seconds)));
-        self.save(
-            Filed {
-                id: id.clone(),
-                filing,
-                extra_seconds: 0,
-                by: by.into(),
-                filed: self.now,
-                queued,
-                started: None,
-                end: None,
-            },
-            Some(by),
-            text,
-        );
+        let text = format!("filed for {filing}, for {}", roughly(seconds(filing.seconds)));
+        let (extra_seconds, started, end, size, site, boot_seconds) = Default::default();
+        let (filed, author) = (self.now, by.into());
+        let request = Filed {
+            id: id.clone(),
+            filing,
+            extra_seconds,
+            by: author,
+            filed,
+            queued,
+            started,
+            end,
+            size,
+            site,
+            boot_seconds,
+        };
+        let request = self.confirm(Filed { size: self.size_of(&request)?, ..request }, role)?;
+        self.save(request, Some(by), text);
         Ok(id)
+    }
+
+    fn check_needs(&self, needs: &Needs) -> Result<(), Refusal> {
+        needs.datasets.iter().try_for_each(|name| self.policy.data.home(name).map(drop)).map_err(Refusal::Invalid)?;
+        let is_bookable = self.output_of(needs) == needs.output;
+        is_bookable
+            .then_some(())
+            .ok_or_else(|| Refusal::Invalid("no site has a `storage` to book its output at".into()))
     }
 
     fn check_duration(&self, group: &GroupName, duration: Duration) -> Result<(), Refusal> {
@@ -78,24 +79,26 @@ impl Broker {
         })
     }
 
-    /// It goes by what does not change by itself: limits, flavors, and the quota with no server in it.
-    fn check_possible(&self, request: &Request<'_>) -> Result<(), Refusal> {
-        let quotas = self.sites.iter().filter_map(|(name, site)| Some((Scope::Quota(name.clone()), site.quota?.limit)));
-        let forecasts = self.forecasts.of_group(self.policy.groups[&request.group].home());
-        let offers = Vec::from_iter(forecasts.map(|(key, forecast)| forecast.offer(key)));
-        match (
-            plan::why_never(request, &offers, Ledger::new(&self.policy, quotas)),
-            self.sites.iter().find(|(_, site)| site.catalog.is_none()),
-        ) {
-            (None, _) => Ok(()),
-            (Some(_), Some((name, _))) => {
-                Err(Refusal::Conflict(format!("site {name}'s flavors have not been read yet; try again")))
-            }
-            (Some(reason), None) => Err(Refusal::Never(reason)),
-        }
+    pub(super) fn offers_of(&self, group: &GroupName) -> Vec<Offer> {
+        self.forecasts.of_group(self.policy.groups[group].home()).map(|(key, forecast)| forecast.offer(key)).collect()
     }
 
-    fn save(&mut self, request: Filed, by: Option<&str>, text: String) {
+    /// Refuses what can never be met. It goes by limits, flavors, and the quota with no server in it.
+    fn size_of(&self, request: &Filed) -> Result<Usage, Refusal> {
+        let quotas = self.sites.iter().filter_map(|(name, site)| Some((Scope::Quota(name.clone()), site.quota?.limit)));
+        let (mut offers, ledger) = (self.offers_of(&request.filing.group), Ledger::new(&self.policy, quotas));
+        offers.retain(|offer| request.filing.needs.output == 0 || self.policy.storage_of(&offer.key.site).is_some());
+        let size_on = |offers: &[Offer]| plan::size_of(&as_request(request), offers, ledger.clone());
+        let sites =
+            offers.chunk_by(|a, b| a.key.site == b.key.site).filter(|_| request.filing.spread == Spread::OneSite);
+        let size = sites.map(size_on).reduce(Result::or).unwrap_or_else(|| size_on(&offers));
+        size.map_err(|reason| match self.sites.iter().find(|(_, site)| site.catalog.is_none()) {
+            Some((name, _)) => Refusal::Conflict(format!("site {name}'s flavors have not been read yet; try again")),
+            None => Refusal::Never(reason),
+        })
+    }
+
+    pub(super) fn save(&mut self, request: Filed, by: Option<&str>, text: String) {
         let (group, subject) = (Some(request.filing.group.clone()), Some(request.id.to_string()));
         self.effects.notes.push(Note::Change { kind: "request", group, subject, by: by.map(Into::into), text });
         self.effects.writes.push(Write::Request(request.clone()));
@@ -118,7 +121,7 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn extend(&mut self, id: &FiledId, more: Duration, by: &str) -> Result<(), Refusal> {
+    pub(super) fn extend(&mut self, id: &FiledId, more: Duration, by: &str, role: Role) -> Result<(), Refusal> {
         let mut request = self.find_request(id)?.clone();
         if request.end.is_some() {
             return Err(Refusal::Conflict(format!("{id} has ended; file a new request")));
@@ -126,8 +129,9 @@ impl Broker {
         request.extra_seconds += more.as_secs();
         self.check_duration(
             &request.filing.group,
-            request.until().map_or(request.duration(), |until| until - self.now),
+            request.until().map_or(request.duration(), |until| (until - self.now).min(request.duration())),
         )?;
+        self.check_calendar(&request, role)?;
         self.save(request, Some(by), format!("extended by {}", roughly(more)));
         Ok(())
     }
@@ -153,6 +157,10 @@ impl Broker {
         let Some(group) = self.policy.groups.get(&request.filing.group) else {
             return ended(None, "ended, as its group is gone".into());
         };
+        let (needed, what) = match request.filing.spread {
+            Spread::Gradual => (1, "its first worker"),
+            _ => (request.filing.ask.units(), "all its workers"),
+        };
         match (request.queued, request.until()) {
             (None, _) => match self.turn_of(&request.filing) {
                 Turn::Come => Some((Filed { queued: Some(now), ..request.clone() }, "its turn has come".into())),
@@ -160,22 +168,22 @@ impl Broker {
                 Turn::Never(id) => ended(Some(id.clone()), format!("cancelled, as request {id} has not succeeded")),
             },
             (_, Some(until)) if until <= now => ended(None, "expired".into()),
-            (_, None) if self.ready_units(request) > 0 => {
-                Some((Filed { started: Some(now), ..request.clone() }, "has its first worker".into()))
+            _ if request.started.is_none() && self.ready_units(request) >= needed => {
+                Some((Filed { started: Some(now), ..request.clone() }, format!("has {what}")))
             }
             (Some(queued), None) if now - queued > group.max_request_duration => {
-                ended(None, "expired, without ever having a worker".into())
+                ended(None, format!("expired, and never had {what}"))
             }
             _ => None,
         }
     }
 
-    fn holdings(&self, request: &Filed) -> impl Iterator<Item = &Worker> {
+    pub(super) fn holdings(&self, request: &Filed) -> impl Iterator<Item = &Worker> {
         let names = self.plan.holdings.get(&RequestId::Filed(request.id.clone())).filter(|_| request.end.is_none());
         names.into_iter().flatten().filter_map(|name| Some(&self.fleet.workers.get(name)?.record))
     }
 
-    fn ready_units(&self, request: &Filed) -> u64 {
+    pub(super) fn ready_units(&self, request: &Filed) -> u64 {
         let (ask, ready) = (&request.filing.ask, self.holdings(request).filter(|worker| worker.phase == Phase::Ready));
         ready.map(|worker| ask.met_by(&worker.offer, worker.charge())).sum::<u64>().min(ask.units())
     }
@@ -202,6 +210,7 @@ impl Broker {
                 Some(_) => RequestState::Expired,
                 None if ready == request.filing.ask.units() => RequestState::Filled,
                 None if self.holdings(request).next().is_some() => RequestState::Filling,
+                None if request.filing.start > Some(self.now) => RequestState::Reserved,
                 None => RequestState::Waiting,
             },
             ready,

@@ -32,6 +32,11 @@ pub enum Event {
     Occupants(Reading<Vec<Occupant>>),
     Jobs(ScheddName, Reading<JobReading>),
     ScheddCalled(ScheddName, Reading<()>),
+    Cleared(ScheddName, Reading<()>),
+    /// `None` if it is not there yet.
+    Dataset(DatasetName, Reading<Option<Dataset>>),
+    /// How many MiB are free.
+    Space(SiteName, Reading<u64>),
     Closed(String, Reading<()>),
     Killed(String, Reading<()>),
     Rescheduled(Reading<()>),
@@ -101,6 +106,9 @@ pub enum Action {
     ReadJobs(ScheddName, JobQuery),
     /// A schedd has at most one under way.
     CallSchedd(ScheddName, JobCall),
+    Clear(ScheddName, Vec<Clearance>),
+    LookUp(DatasetName),
+    ReadSpace(SiteName),
     /// Closes a slot's machine to guests until then.
     Close(String, Timestamp),
     /// Ends a slot's job at once, through its startd.
@@ -158,6 +166,9 @@ impl Action {
             Self::ReadOccupants => Event::Occupants(Err(text)),
             Self::ReadJobs(schedd, _) => Event::Jobs(schedd, Err(text)),
             Self::CallSchedd(schedd, _) => Event::ScheddCalled(schedd, Err(text)),
+            Self::Clear(schedd, _) => Event::Cleared(schedd, Err(text)),
+            Self::LookUp(name) => Event::Dataset(name, Err(text)),
+            Self::ReadSpace(site) => Event::Space(site, Err(text)),
             Self::Close(slot, _) => Event::Closed(slot, Err(text)),
             Self::Kill(slot) => Event::Killed(slot, Err(text)),
             Self::Reschedule => Event::Rescheduled(Err(text)),
@@ -170,6 +181,7 @@ impl Action {
             self,
             Self::Call(..)
                 | Self::CallSchedd(..)
+                | Self::Clear(..)
                 | Self::Close(..)
                 | Self::Kill(_)
                 | Self::Reschedule

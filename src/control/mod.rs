@@ -6,6 +6,8 @@ mod accounts;
 mod arrivals;
 mod breakers;
 mod calls;
+mod clearing;
+mod datasets;
 mod deadlines;
 mod demand;
 mod dependencies;
@@ -31,10 +33,13 @@ mod reload;
 mod removals;
 mod report;
 mod requests;
+mod reservations;
 mod room;
 mod site_view;
 mod standby;
+mod storage;
 mod supply;
+mod terms;
 mod tolls;
 mod trust;
 mod turnover;
@@ -50,10 +55,10 @@ pub use outbox::{Batch, Outbox, Released};
 pub use reload::Change;
 
 use self::{
-    accounts::Accounts, breakers::Breakers, deadlines::Deadlines, evictions::Evictions, fleet::Fleet,
-    forecast::Forecasts, grace::Gaps, matching::Matcher, occupancy::Occupancy, pool_view::PoolView,
-    quarantine::Quarantine, removals::Removals, requests::Requests, site_view::SiteView, trust::Trust,
-    turnover::Turnover, unmatched::Watches, victims::Closures,
+    accounts::Accounts, breakers::Breakers, datasets::Datasets, deadlines::Deadlines, evictions::Evictions,
+    fleet::Fleet, forecast::Forecasts, grace::Gaps, matching::Matcher, occupancy::Occupancy, pool_view::PoolView,
+    quarantine::Quarantine, removals::Removals, requests::Requests, site_view::SiteView, storage::Gauges, terms::Parts,
+    trust::Trust, turnover::Turnover, unmatched::Watches, victims::Closures,
 };
 use crate::{
     model::*,
@@ -97,8 +102,13 @@ pub struct Broker {
     deadlines: Deadlines,
     accounts: Accounts,
     requests: Requests,
+    parts: Parts,
+    datasets: Datasets,
+    gauges: Gauges,
     pauses: Vec<Pause>,
     plan: Plan,
+    /// Each with when it last happened.
+    script_failures: BTreeMap<String, Timestamp>,
     waiting: Vec<Waiting>,
     last_pass: Timestamp,
     last_tick: Timestamp,
@@ -149,8 +159,12 @@ impl Broker {
             evictions: Evictions::new(stored.evictions, now),
             accounts: Accounts::new(stored.past_usage, stored.held, now),
             requests: Requests::new(stored.requests, now),
+            parts: Parts::new(),
+            datasets: Datasets::default(),
+            gauges: Gauges::new(),
             pauses: stored.pauses,
             plan: Plan::default(),
+            script_failures: BTreeMap::new(),
             waiting: Vec::new(),
             last_pass: now,
             last_tick: now,
@@ -193,6 +207,9 @@ impl Broker {
             Event::Occupants(reading) => self.on_occupants(reading),
             Event::Jobs(schedd, reading) => self.on_jobs(&schedd, reading),
             Event::ScheddCalled(schedd, result) => self.on_schedd_called(&schedd, result),
+            Event::Cleared(schedd, result) => self.on_cleared(&schedd, result),
+            Event::Dataset(name, reading) => self.on_dataset(&name, reading),
+            Event::Space(site, reading) => self.on_space(&site, reading),
             Event::Closed(slot, result) => self.on_closed(&slot, result),
             Event::Killed(slot, result) => self.on_killed(&slot, result),
             Event::Rescheduled(result) => self.on_rescheduled(result),
@@ -215,6 +232,7 @@ impl Broker {
         self.read_pool();
         self.read_occupancy();
         self.read_sites();
+        self.measure_storage();
     }
 
     /// A large broker ticks less often, so that deciding takes a bounded part of its time.

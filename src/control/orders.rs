@@ -15,9 +15,9 @@ impl Broker {
         let answer = match order {
             _ if self.is_dry_run() => Err(Refusal::Conflict("this is a dry run, which changes nothing".into())),
             _ if !self.is_live() => Err(Refusal::Conflict("this broker has just stopped leading".into())),
-            Order::File(filing) => self.file(filing, by).map(Some),
+            Order::File(filing, role) => self.file(*filing, by, role).map(Some),
             Order::Cancel(id) => none(self.cancel(&id, by)),
-            Order::Extend(id, more) => none(self.extend(&id, more, by)),
+            Order::Extend(id, more, role) => none(self.extend(&id, more, by, role)),
             Order::Drain(name) => none(self.dismiss(&name, Departure::Drained, by)),
             Order::Delete(name) => none(self.dismiss(&name, Departure::Deleted, by)),
             Order::Keep(name, span) => none(self.keep(&name, span, by)),

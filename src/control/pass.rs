@@ -8,12 +8,18 @@ use crate::{
     plan::{self, Boot, RequestId, Snapshot},
 };
 
+/// A script is asked only while something waits, so its failure is shown for this long.
+const SCRIPT_ALERT: std::time::Duration = minutes(10);
+
 impl Broker {
     pub(super) fn pass(&mut self) {
         self.count_usage();
         self.advance_workers();
         self.advance_requests();
+        self.watch_parts();
         self.weigh_gaps();
+        self.look_up_datasets();
+        self.count_bookings();
 
         let eligible = self.make_plan();
         self.watch_for_unmatched(&eligible);
@@ -28,6 +34,9 @@ impl Broker {
         self.take_back();
         self.drive_evictions();
         self.enforce_deadlines();
+        self.book_for_requests();
+        self.clear_jobs();
+        self.count_bookings();
         for boot in self.plan.boots.clone() {
             self.boot(boot);
         }
@@ -41,26 +50,36 @@ impl Broker {
     /// Returns the classes with jobs that nothing known holds back.
     pub(super) fn make_plan(&mut self) -> BTreeMap<ClassId, (GroupName, Resources)> {
         let (recipes, demand) = (self.recipes(), self.demand());
+        let filed = self.filed_demand();
         let eligible = demand.requests.iter().filter_map(|request| match (&request.id, &request.no_boot) {
-            (RequestId::Class(class), None | Some(Reason::Evaluating)) if request.count > 0 => {
+            (RequestId::Class(class), None | Some(Reason::Evaluating)) if request.count > 0 && request.output == 0 => {
                 Some((*class, (request.group.clone(), request.shape)))
             }
             _ => None,
         });
         let eligible: BTreeMap<_, _> = eligible.collect();
         let mut snapshot = Snapshot {
-            requests: demand.requests.into_iter().chain(self.filed_demand()).collect(),
+            requests: demand.requests.into_iter().chain(filed.requests).collect(),
             old_holdings: self.plan.holdings.clone(),
             rooms: self.rooms(&recipes),
-            ledger: self.ledger(),
+            ledger: self.ledger().with_space(self.space()),
             old_claims: self.plan.claims.clone(),
+            old_heads: self.plan.heads.clone(),
+            under_way: self.plan.under_way.clone(),
             past_usage: self.accounts.past.groups.clone(),
             removals_left: Some(self.removals_left()),
             ..Snapshot::default()
         };
         self.add_offers(&recipes, &mut snapshot);
         let (mut plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
-        plan.outcomes.extend(self.dependent_outcomes());
+        plan.outcomes.extend(filed.left_out);
+        for failure in &plan.script_failures {
+            let is_new = self.script_failures.insert(failure.clone(), self.now).is_none();
+            self.effects
+                .notes
+                .extend(is_new.then(|| Note::Trouble { with: "a policy script".into(), error: failure.clone() }));
+        }
+        self.script_failures.retain(|_, at| self.now - *at < SCRIPT_ALERT);
         for (_, worker) in self.fleet.workers.iter_mut().filter(|(name, _)| plan.wanted.contains(*name)) {
             worker.wanted_at = worker.is_changing().then_some(self.now);
         }

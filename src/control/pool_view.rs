@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Action, Broker, Reading, arrivals::Arrivals, occupancy::ScheddJobs, pacing::Touches, poll::Poll, room::FreeRoom,
-    waits::Sightings,
+    Action, Broker, Reading, arrivals::Arrivals, clearing::Clearing, occupancy::ScheddJobs, pacing::Touches,
+    poll::Poll, room::FreeRoom, waits::Sightings,
 };
 use crate::model::*;
 
@@ -39,6 +39,7 @@ pub struct Schedd {
     pub jobs: ScheddJobs,
     pub arrivals: Arrivals,
     pub sightings: Sightings,
+    pub clearing: Clearing,
     listed: Timestamp,
 }
 
@@ -120,6 +121,7 @@ impl Broker {
                     schedd.jobs.poll.hurry();
                 }
                 schedd.sightings.observe(&queue, self.now);
+                schedd.clearing.observe(&queue.producers, began);
                 schedd.set_queue(queue, began);
                 if self.watches.observe(&schedd.queue.classes, self.now) {
                     self.pool.slots_poll.hurry();

@@ -66,6 +66,8 @@ impl Broker {
                 self.forecasts.set_catalog(&self.policy, &self.identity, name, catalog, now);
             }
         }
+        self.script_failures.clear();
+        self.datasets.expire();
         self.trust.cover(&self.policy);
         self.believe(&unix);
         Ok(())

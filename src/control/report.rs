@@ -157,6 +157,7 @@ impl Broker {
                 quota: site.quota.map(|quota| quota.status(usage)),
                 capacity: ledger.capacity(name).into(),
                 flavors: flavors.collect(),
+                storage: self.storage_status(name),
                 boot_seconds: site.boot_time.map(|time| time.as_secs()),
                 error: site.poll.status(String::new(), now).error,
             }
@@ -170,6 +171,10 @@ impl Broker {
             .workers
             .range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
             .map(|(_, worker)| worker.status())
+    }
+
+    pub fn script_failures(&self) -> impl Iterator<Item = &String> {
+        self.script_failures.keys()
     }
 
     pub fn waiting(&self) -> &[Waiting] {
@@ -209,6 +214,8 @@ impl Broker {
             sources.push(site.poll.status(format!("site {name}"), now));
             sources.push(site.catalog_poll.status(format!("catalog {name}"), now));
         }
+        sources.extend(self.gauges.iter().map(|(name, gauge)| gauge.poll.status(format!("storage {name}"), now)));
+        sources.extend(self.catalogs_status(now));
         sources
     }
 
@@ -254,6 +261,8 @@ impl Broker {
             .chain(overdue)
             .chain(unclosed)
             .chain(unmoved)
+            .chain(self.late_reservations(now))
+            .chain(self.script_failures().map(|failure| format!("a policy script fails, and is ignored: {failure}")))
             .collect()
     }
 }

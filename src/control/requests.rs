@@ -9,7 +9,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use crate::model::*;
+use crate::{model::*, plan::backfill::Habit};
 
 const DAY: Duration = minutes(24 * 60);
 
@@ -25,6 +25,8 @@ pub struct Requests {
     by_key: FxHashMap<(String, String), FiledId>,
     ends: BTreeSet<(Timestamp, FiledId)>,
     filings: FxHashMap<GroupName, VecDeque<Timestamp>>,
+    /// By author.
+    habits: FxHashMap<String, Habit>,
 }
 
 fn key(request: &Filed) -> Option<(String, String)> {
@@ -55,6 +57,9 @@ impl Requests {
             filings.drain(..filings.partition_point(|&at| request.filed - at >= DAY));
             filings.push_back(request.filed);
         }
+        if let Some((started, end)) = request.started.zip(request.end.as_ref()) {
+            self.habits.entry(request.by.clone()).or_default().learn(request.duration(), end.at - started);
+        }
         match &request.end {
             Some(end) => _ = (self.open.remove(&place), self.ends.insert((end.at, request.id.clone()))),
             None => _ = self.open.insert(place.clone(), request.clone()),
@@ -74,6 +79,10 @@ impl Requests {
             self.all.remove(&(request.filed, id));
             key(&request).map(|key| self.by_key.remove(&key));
         }
+    }
+
+    pub fn habit_of(&self, author: &str) -> Habit {
+        self.habits.get(author).copied().unwrap_or_default()
     }
 
     pub fn get(&self, id: &FiledId) -> Option<&Filed> {

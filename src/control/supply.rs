@@ -72,6 +72,7 @@ impl Broker {
         });
         let mut ledger = Ledger::new(&self.policy, limits);
         self.apply_budgets(&mut ledger);
+        self.keep_room_for_reservations(&mut ledger);
         for worker in self.fleet.workers.values() {
             ledger.charge(&worker.record.offer, worker.record.charge(), Horizon::Now);
             if self.is_about_to_go(worker) {
@@ -144,6 +145,8 @@ impl Broker {
                 is_only_reported: preemption == Some(Preemption::Report),
                 is_kept: self.is_left_alone(record),
                 was_just_wanted: worker.wanted_at.is_some_and(|wanted| self.now - wanted < READINGS_AGREE),
+                hold: Default::default(),
+                favour: Default::default(),
                 booted_for: worker.booted_for.clone(),
             };
             Some(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None })

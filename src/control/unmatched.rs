@@ -81,6 +81,8 @@ impl Broker {
         let present: BTreeSet<_> = self.pool.classes().map(|class| class.id).collect();
         self.watches.0.retain(|class, _| present.contains(class));
 
+        let cleared = self.pool.classes().filter_map(|class| Some((class.id, class.data.as_ref()?.cleared.clone())));
+        let cleared = BTreeMap::from_iter(cleared);
         let is_current = self.pool.slots_poll.is_fresh(now);
         let is_steady = |free: &FreeRoom| is_current && free.now.cpus > 0 && now - free.steady_since >= patience;
         let closed: BTreeSet<_> = self.closures.keys().filter(|slot| self.is_closed(slot)).cloned().collect();
@@ -111,15 +113,18 @@ impl Broker {
             if now - watch.since < patience {
                 continue;
             }
+            let is_cleared = |site: &SiteName| cleared.get(&class).is_none_or(|sites| sites.contains(site));
             let (runs_on, verdicts) = (&self.policy.groups[group].runs_on, self.matcher.verdicts(class));
             let should_fit = |kind, free| shape.fits_in(free) && verdicts.get(&kind) == Some(&true);
             let may_use = |offer: &OfferKey| {
-                runs_on.contains(&offer.group) && self.policy.sites[&offer.site].is_open_to(&runs_on[0])
+                is_cleared(&offer.site)
+                    && runs_on.contains(&offer.group)
+                    && self.policy.sites[&offer.site].is_open_to(&runs_on[0])
             };
             // The fault may be the machine's, so one worker is tried at once.
             let mut has_evicted_in_vain = false;
-            for (slot, machine) in machines.iter_mut().filter(|(_, machine)| should_fit(machine.kind, machine.free.now))
-            {
+            let machines = machines.iter_mut().filter(|_| is_cleared(&self.policy.data.machines_at));
+            for (slot, machine) in machines.filter(|(_, machine)| should_fit(machine.kind, machine.free.now)) {
                 has_evicted_in_vain |= closed.contains(*slot);
                 machine.free.is_unusable = true;
                 watch.retry.get_or_insert(now);

@@ -16,7 +16,7 @@ use crate::{
 const UNNEEDED: Duration = seconds(15);
 /// A hold that meets a job in the instant that it ends makes it run again. The chance of that is about
 /// a twentieth of a second over the job's age, so a younger one is left to end or to grow older.
-const LEAST_AGE: Duration = seconds(10);
+pub const LEAST_AGE: Duration = seconds(10);
 /// A job is on its slot a moment before our reading of its queue shows that.
 const JUST_STARTED: Duration = seconds(10);
 /// A machine that cannot be closed is left alone for this long, and its owner's jobs go elsewhere.
@@ -51,7 +51,7 @@ impl Broker {
     }
 
     pub(super) fn victims(&self) -> impl Iterator<Item = Victim<'_>> {
-        let evicting = self.plan.takes.iter().filter(|(_, take)| take.evicts);
+        let evicting = self.plan.takes.iter().filter(|(_, take)| take.evicts && take.not_before <= self.now);
         let planned = evicting.filter_map(|(name, take)| Some((self.fleet.workers.get(name)?, take.claimant.clone()?)));
         let ordered =
             self.fleet.workers.values().filter(|Tracked { record: Worker { name, offer, phase, .. }, .. }| {
@@ -137,12 +137,7 @@ impl Broker {
 
     /// A group that cannot boot just now claims nothing, but has not stopped needing the room.
     fn keep_fences_of_the_hindered(&mut self) {
-        let is_passing = |reason: &Reason| {
-            matches!(
-                reason,
-                Reason::Paced { .. } | Reason::Trial { .. } | Reason::Evaluating | Reason::StaleReading { .. }
-            )
-        };
+        let is_passing = |reason: &Reason| reason.is_passing() || matches!(reason, Reason::StaleReading { .. });
         let waiting = self.waiting.iter().filter(|waiting| is_passing(&waiting.reason));
         let hindered: BTreeSet<_> =
             waiting.filter_map(|waiting| Some(self.policy.groups.get(waiting.group.as_ref()?)?.home())).collect();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::Broker;
+use super::{Broker, pool_view::Schedd};
 use crate::model::*;
 
 /// When the clusters of one schedd up to each number were first seen.
@@ -30,15 +30,18 @@ impl Sightings {
 }
 
 impl Broker {
+    /// A job that is released or evicted has an old number, and waits no longer than its class has.
+    pub(super) fn waiting_since(&self, schedd: &Schedd, class: &JobClass) -> Timestamp {
+        self.watches.get(class.id).first_seen.max(schedd.sightings.of(class).unwrap_or_default())
+    }
+
     pub(super) fn longest_waits(&self, now: Timestamp) -> BTreeMap<GroupName, Duration> {
         let mut waits = BTreeMap::<_, Duration>::new();
         for (name, schedd) in &self.pool.schedds {
             for class in &schedd.queue.classes {
                 let Ok(group) = self.group_of(name, &class.submitter) else { continue };
-                // A job that is released or evicted has an old number, and waits no longer than its class has.
-                let since = self.watches.get(class.id).first_seen.max(schedd.sightings.of(class).unwrap_or_default());
                 let longest = waits.entry(group).or_default();
-                *longest = (now - since).max(*longest);
+                *longest = (now - self.waiting_since(schedd, class)).max(*longest);
             }
         }
         waits

@@ -51,14 +51,20 @@ impl Broker {
 
     pub fn why_request(&self, id: &FiledId) -> Result<Explanation, Refusal> {
         let RequestStatus { request: Filed { filing, end, .. }, ready, until, .. } = self.request(id)?;
-        let name = format!("request {id} of {} for {}", filing.group, filing.ask);
+        let name = format!("request {id} of {} for {}", filing.group, filing);
         let first = match (end, until) {
             (Some(End { at, by: Some(by), .. }), _) => format!("{name} was cancelled by {by} at {at}"),
             (Some(End { at, failed_dependency: Some(earlier), .. }), _) => {
                 format!("{name} was cancelled at {at}, as request {earlier} has not succeeded")
             }
             (Some(End { at, .. }), _) => format!("{name} expired at {at}"),
+            (None, Some(until)) if filing.start > Some(self.now) => {
+                format!("{name} is reserved until {until}, and has {} ready", filing.ask.amount(ready))
+            }
             (None, Some(until)) => format!("{name} has {} ready, and lasts until {until}", filing.ask.amount(ready)),
+            (None, None) if filing.spread != Spread::Gradual => {
+                format!("{name} has {} ready, and its time starts when it has all", filing.ask.amount(ready))
+            }
             (None, None) => format!("{name} has no worker yet, and its time starts with the first"),
         };
         let mut answer = Explanation { lines: vec![first], ..Explanation::default() };
@@ -111,7 +117,10 @@ impl Broker {
         answer.lines.extend(
             expected.map(|start| format!("expected to start by {start}, in about {}", roughly(start - self.now))),
         );
-        answer.expected_start = expected;
+        answer.expected_start = expected.or(answer.reasons.iter().find_map(|waiting| match waiting.reason {
+            Reason::Scheduled { start } | Reason::Reserved { start } => Some(start),
+            _ => None,
+        }));
     }
 
     fn share_line(&self, group: &GroupName) -> String {

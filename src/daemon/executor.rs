@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Counters;
 use crate::{
     control::{Action, Call, Event, LONGEST_ACTION, Reading, Reply},
+    data::Catalogs,
     model::{Created, Launch, SiteError, WorkerName},
     policy::{Policy, Recipe},
     pool::{Pool, directory},
@@ -16,6 +17,7 @@ pub struct Executor {
     pub policy: Arc<Policy>,
     pub pool: Pool,
     pub clouds: Clouds,
+    pub catalogs: Catalogs,
     pub store: Store,
     pub counters: Counters,
 }
@@ -66,6 +68,9 @@ impl Executor {
             Action::CallSchedd(schedd, call) => {
                 Event::ScheddCalled(schedd.clone(), reading(pool.call_schedd(&schedd, &call).await))
             }
+            Action::Clear(schedd, jobs) => Event::Cleared(schedd.clone(), reading(pool.clear(&schedd, &jobs).await)),
+            Action::LookUp(name) => Event::Dataset(name.clone(), reading(self.catalogs.look_up(&name).await)),
+            Action::ReadSpace(site) => Event::Space(site.clone(), reading(self.catalogs.free_space(&site).await)),
             Action::Close(slot, until) => {
                 Event::Closed(slot.clone(), reading(pool.close_to_guests(&slot, until).await))
             }

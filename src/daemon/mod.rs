@@ -30,6 +30,7 @@ use self::{
 };
 use crate::{
     control::{Batch, Broker, Effects, Event, Mode, Note, Outbox, Released},
+    data::Catalogs,
     model::*,
     policy::Policy,
     pool::Pool,
@@ -80,7 +81,8 @@ impl Daemon {
         };
         let stored = Stored { templates, ..Stored::default() };
         let broker = Broker::new(policy.clone(), identity.clone(), mode, stored, fastrand::u64(..), clock.now())?;
-        let executor = Executor { policy: policy.clone(), pool, clouds, store, counters: Counters::new(&policy)? };
+        let (catalogs, counters) = (Catalogs::open(&policy)?, Counters::new(&policy)?);
+        let executor = Executor { policy: policy.clone(), pool, clouds, catalogs, store, counters };
         let (view, errands) = View::new(broker, executor, config, clock, dry_run);
         let ((batches, to_store), (from_store, news)) = (mpsc::channel(1), mpsc::channel(1));
         let (view, tasks) = (Arc::new(view), JoinSet::new());

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::{Executor, View, view::locked};
 use crate::{
     control::{Change, Effects},
+    data::Catalogs,
     model::*,
     policy::Policy,
     pool::{Pool, directory},
@@ -132,7 +133,14 @@ impl View {
         let unix = directory::read(&policy).await.unwrap_or_default();
         let change = Change { policy: policy.clone(), identity: pool.identity.clone(), unix, catalogs };
         Ok((
-            Executor { policy, pool, clouds, store: old.store.clone(), counters: old.counters.clone() },
+            Executor {
+                catalogs: Catalogs::open(&policy)?,
+                policy,
+                pool,
+                clouds,
+                store: old.store.clone(),
+                counters: old.counters.clone(),
+            },
             change,
             removed,
         ))

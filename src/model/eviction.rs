@@ -15,6 +15,7 @@ use super::{GroupName, Resources, ScheddName, Timestamp, WorkerName};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ground {
+    Reservation,
     Guarantee,
     Priority,
     /// The machine is its own, and the others are guests.
@@ -27,7 +28,8 @@ pub enum Ground {
 }
 
 impl Ground {
-    pub const EVICTING: [Self; 4] = [Self::Guarantee, Self::Priority, Self::Ownership, Self::Operator];
+    pub const EVICTING: [Self; 5] =
+        [Self::Reservation, Self::Guarantee, Self::Priority, Self::Ownership, Self::Operator];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -46,6 +48,7 @@ impl Claimant {
 impl fmt::Display for Claimant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let right = match self.ground {
+            Ground::Reservation => "reservation",
             Ground::Guarantee => "guarantee",
             Ground::Priority => "higher priority",
             Ground::Ownership => "own jobs",

@@ -80,6 +80,7 @@ names! {
     SiteName,
     FlavorName,
     ScheddName,
+    DatasetName,
     /// Of a request that a person has filed.
     FiledId,
     /// Unique, and chosen before the server exists. It is also the server's name and host name.

@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod cloud;
+mod data;
 mod eviction;
 mod hook;
 mod ids;
@@ -19,6 +20,7 @@ mod worker;
 pub use access::*;
 pub use accounts::*;
 pub use cloud::*;
+pub use data::*;
 pub use eviction::*;
 pub use hook::*;
 pub use ids::*;

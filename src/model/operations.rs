@@ -9,9 +9,10 @@ use super::*;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Order {
-    File(Filing),
+    /// Only an admin may reserve more than the group's guarantee.
+    File(Box<Filing>, Role),
     Cancel(FiledId),
-    Extend(FiledId, Duration),
+    Extend(FiledId, Duration, Role),
     Drain(WorkerName),
     Delete(WorkerName),
     /// For this long from now. Zero ends it.
@@ -26,11 +27,15 @@ pub enum Refusal {
     NotFound(String),
     #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
+    Forbidden(String),
     /// It could be done at another time.
     #[error("{0}")]
     Conflict(String),
     #[error("it can never be met: {0}")]
     Never(Reason),
+    #[error("the calendar cannot keep it: {why}; the earliest start that would work is {earliest}")]
+    NotThen { why: String, earliest: Timestamp },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, clap::ValueEnum)]

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    AdText, ClassId, GroupName, HookState, KindId, OfferKey, RecipeId, Resources, ScheddName, Submitter, Timestamp,
-    WorkerName,
+    AdText, ClassId, GroupName, HookState, JobData, KindId, OfferKey, Producers, RecipeId, Resources, ScheddName,
+    Submitter, Timestamp, WorkerName,
 };
 
 /// The pool's daemons, as the collector lists them.
@@ -60,6 +60,7 @@ pub struct Queue {
     pub newest: u64,
     pub running: Vec<RunningJobs>,
     pub held: Vec<(Submitter, u64)>,
+    pub producers: Producers,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +78,7 @@ pub struct JobClass {
     /// The name of the universe, if it is one whose jobs never match a worker.
     pub foreign_universe: Option<String>,
     pub draws: Draws,
+    pub data: Option<JobData>,
     pub ad: AdText,
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Dimension, FiledId, FlavorName, GroupName, ScheddName, SiteName, Timestamp, grouped};
+use super::{DatasetName, Dimension, FiledId, FlavorName, GroupName, MiB, ScheddName, SiteName, Timestamp, grouped};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -86,6 +86,42 @@ pub enum Reason {
     After {
         request: FiledId,
     },
+    Reserved {
+        start: Timestamp,
+    },
+    /// It needs all its workers together, and is the first in line that cannot have them.
+    Scheduled {
+        start: Timestamp,
+    },
+    /// It could delay the request that is first in line.
+    Behind {
+        request: FiledId,
+        start: Timestamp,
+    },
+    /// It needs all its workers together, and no known end of another request would let it have them.
+    NotTogether {
+        obstacle: String,
+    },
+    /// It had only a part of its workers for too long.
+    Regrouping {
+        retry: Timestamp,
+    },
+    BadData {
+        error: String,
+    },
+    NoDataset {
+        dataset: DatasetName,
+    },
+    /// No site that could run it has all that it requires.
+    NoReplica,
+    /// In MiB. `free` is the most that any of its sites has left to promise.
+    Storage {
+        needs: u64,
+        free: u64,
+    },
+    Script {
+        name: String,
+    },
     /// No site has a flavor that a filed request could use.
     NoFlavor,
     /// Room is promised, and workers have to go first.
@@ -122,7 +158,13 @@ impl Reason {
                 | Self::WouldBoot
                 | Self::Reclaiming { .. }
                 | Self::GuestsLeaving
+                | Self::Reserved { .. }
         )
+    }
+
+    /// Whether it ends by itself in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Evaluating | Self::Trial { .. } | Self::Paced { .. })
     }
 }
 
@@ -205,6 +247,24 @@ impl fmt::Display for Reason {
             }
             Self::Paused => write!(f, "an operator has paused boots"),
             Self::After { request } => write!(f, "it comes after request {request}, which has not ended"),
+            Self::Reserved { start } => write!(f, "reserved from {start}; its workers boot in time for that"),
+            Self::Scheduled { start } => {
+                write!(f, "it needs all its workers together, and is next: other requests leave room by {start}")
+            }
+            Self::Behind { request, start } => {
+                write!(f, "it is behind request {request}, which is to start by {start}")
+            }
+            Self::NotTogether { obstacle } => write!(f, "it cannot have all its workers together: {obstacle}"),
+            Self::Regrouping { retry } => {
+                write!(f, "only a part of its workers joined, so it has let them go; it tries again at {retry}")
+            }
+            Self::BadData { error } => write!(f, "what it says of its data cannot be used: {error}"),
+            Self::NoDataset { dataset } => write!(f, "dataset {dataset} is not there yet, or lacks files"),
+            Self::NoReplica => write!(f, "no site that could run it has all of the datasets that it requires"),
+            Self::Storage { needs, free } => {
+                write!(f, "it will write {}, and no storage that it may use has over {} left", MiB(*needs), MiB(*free))
+            }
+            Self::Script { name } => write!(f, "the policy script {name} allows no flavor for it just now"),
             Self::NoFlavor => write!(f, "no site has a flavor that it could use"),
             Self::GuestsLeaving => write!(f, "guests are making way for it on its group's machines"),
             Self::BackOff { site, flavor, until, after } => {
@@ -238,6 +298,8 @@ mod tests {
                     "group": "juno", "cpus": 8, "dimension": "cpus", "needs": 64, "largest": 32, "worker_seen": flag,
                     "is_slow": flag, "retry": 1_803_909_720_000_u64, "until": 1_803_909_720_000_u64, "source": "the collector",
                     "site": "main", "core_hours": 50_000, "flavor": "c8", "after": "no valid host", "request": "r-1a2b3c4d5e",
+                    "start": 1_803_909_720_000_u64, "obstacle": "site main is full", "error": "`lots` is not a size",
+                    "dataset": "juno:run7", "free": 20,
                 });
                 let reason: Reason = serde_json::from_value(value).unwrap();
                 let subject = Subject::Jobs { schedd: "submit1".into(), first_job: Some("7.0".into()), shape: None };

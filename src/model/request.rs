@@ -66,16 +66,57 @@ pub struct Filing {
     pub ask: Ask,
     /// Within its group, against other requests and the jobs' own `priority`.
     pub priority: i32,
-    /// Counted from when its first worker is ready.
+    /// Counted from when its first worker is ready, or all if it needs them together.
     pub seconds: u64,
     pub key: Option<String>,
     /// It waits until each of these has ended.
     pub after: Vec<Dependency>,
+    pub spread: Spread,
+    /// Makes it a reservation, whose `seconds` count from then.
+    pub start: Option<Timestamp>,
+    #[serde(flatten)]
+    pub needs: Needs,
+}
+
+/// Whether a request takes its workers as they come, or all of them or none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Spread {
+    #[default]
+    Gradual,
+    Together,
+    OneSite,
+}
+
+/// How requests that need all their workers together take turns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueOrder {
+    /// By age, and none passes one that is blocked
+    Fcfs,
+    /// By age, and one passes if it cannot delay the first that is blocked
+    Easy,
+    /// As `easy`, but the least expected work first, until one has waited for two days
+    #[default]
+    Smallest,
 }
 
 impl Filing {
     pub fn new(group: GroupName, ask: Ask, duration: Duration) -> Self {
-        Self { group, ask, priority: 0, seconds: duration.as_secs(), key: None, after: Vec::new() }
+        let (priority, key, after, spread, start, needs) = Default::default();
+        Self { group, ask, priority, seconds: duration.as_secs(), key, after, spread, start, needs }
+    }
+}
+
+impl fmt::Display for Filing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ask.fmt(f)?;
+        match self.spread {
+            Spread::Gradual => {}
+            Spread::Together => f.write_str(" together")?,
+            Spread::OneSite => f.write_str(" on one site")?,
+        }
+        self.start.iter().try_for_each(|start| write!(f, " from {start}"))
     }
 }
 
@@ -99,6 +140,12 @@ pub struct Filed {
     pub queued: Option<Timestamp>,
     pub started: Option<Timestamp>,
     pub end: Option<End>,
+    /// What its workers would be charged on an empty cloud.
+    pub size: Usage,
+    /// Where its output has space, or its reservation on one site is.
+    pub site: Option<SiteName>,
+    /// How long before a reservation's start its workers boot, at the least.
+    pub boot_seconds: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -127,17 +174,20 @@ impl Filed {
 
     /// It has had workers, and its time has run out.
     pub fn has_succeeded(&self) -> bool {
-        self.end.as_ref().zip(self.until()).is_some_and(|(end, until)| until <= end.at && !end.is_cancellation())
+        let end = self.end.as_ref().filter(|end| self.started.is_some() && !end.is_cancellation());
+        end.zip(self.until()).is_some_and(|(end, until)| until <= end.at)
     }
 
     pub fn until(&self) -> Option<Timestamp> {
-        self.started.map(|started| started + self.duration())
+        self.filing.start.or(self.started).map(|start| start + self.duration())
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestState {
+    /// A confirmed reservation that has no worker yet, before its start.
+    Reserved,
     Waiting,
     Filling,
     Filled,

@@ -131,6 +131,7 @@ pub struct SiteStatus {
     pub flavors: Vec<FlavorStatus>,
     /// From intent to ready, as a moving average.
     pub boot_seconds: Option<u64>,
+    pub storage: Option<StorageStatus>,
     /// Why it cannot be read, if it cannot.
     pub error: Option<String>,
 }

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use super::{GateId, Offer, Request, pack::Load};
-use crate::model::{Ask, Dimension, Reason, Resources};
+use crate::model::{Ask, Dimension, GroupName, Reason, Resources};
 
 /// A group's requests, the largest first as workers are filled, each with the offers that could serve it.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Queue<'o, 'a> {
+    pub home: &'o GroupName,
     pub requests: Vec<Request<'a>>,
     pub offers: &'o [Offer],
     /// Indices into `offers`.
@@ -15,8 +16,9 @@ pub struct Queue<'o, 'a> {
 }
 
 impl<'o, 'a> Queue<'o, 'a> {
-    pub fn new(requests: Vec<Request<'a>>, offers: &'o [Offer]) -> Self {
-        Self { candidates: requests.iter().map(|request| candidates(request, offers)).collect(), requests, offers }
+    pub fn new(home: &'o GroupName, requests: Vec<Request<'a>>, offers: &'o [Offer]) -> Self {
+        let candidates = requests.iter().map(|request| candidates(request, offers)).collect();
+        Self { home, requests, offers, candidates }
     }
 
     /// Each with its index.
@@ -72,6 +74,10 @@ fn candidates(request: &Request<'_>, offers: &[Offer]) -> Result<Vec<usize>, Rea
     }
     if !fitting.is_empty() {
         return Ok(fitting);
+    }
+    let barred = large_enough().map(|index| &offers[index]).filter(|offer| request.could_run_on(offer));
+    if let Some(script) = barred.filter_map(|offer| request.advice_on(offer).err()).next() {
+        return Err(Reason::Script { name: script.into() });
     }
     check_size(shape, offers)?;
     let largest = offers.iter().map(|offer| offer.charge.memory).max().unwrap_or(0);

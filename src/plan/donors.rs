@@ -5,10 +5,10 @@ use std::{
     collections::{BTreeMap, VecDeque},
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Cost, Horizon, Ledger, Offer, RoomWorker,
+    Cost, Favour, Hold, Horizon, Ledger, Offer, RoomWorker,
     giver::{Giver, order, right_to},
     ledger::{Bound, Shortage},
     reclaim::{Need, Step},
@@ -16,8 +16,9 @@ use super::{
 use crate::model::{Ground, GroupName, SiteName, Usage};
 
 /// The least goes first. It ends with the giver's index.
-pub type Key = (u8, i32, bool, bool, u64, Reverse<Usage>, usize);
+pub type Key = (u8, i32, bool, bool, (Favour, u64), Reverse<Usage>, usize);
 
+#[derive(Clone)]
 struct Donor<'r> {
     group: &'r GroupName,
     entitled: Usage,
@@ -28,6 +29,7 @@ struct Donor<'r> {
     lines: [FxHashMap<Option<&'r SiteName>, VecDeque<usize>>; 2],
 }
 
+#[derive(Clone)]
 pub struct Donors<'r> {
     pub givers: Vec<Giver<'r>>,
     donors: Vec<Donor<'r>>,
@@ -65,7 +67,7 @@ impl<'r> Donors<'r> {
                 .givers
                 .first()
                 .map_or_else(|| offers.get(group).map_or(&[][..], Vec::as_slice), |&first| givers[first].offers);
-            let giver = Giver { worker, offers, is_unused, is_floor, is_taken: false };
+            let giver = Giver { worker, offers, is_unused, is_floor, is_taken: false, hold: worker.hold };
             donor.givers.push(givers.len());
             donor.unused += worker.charge.times(is_unused.into());
             donor.is_all_in_use &= giver.is_in_use();
@@ -97,6 +99,20 @@ impl<'r> Donors<'r> {
     pub fn used(&self, ledger: &Ledger, group: &GroupName) -> Usage {
         ledger.of_group(group, Horizon::Later)
             - self.index(group).map_or(Usage::NONE, |donor| self.donors[donor].unused)
+    }
+
+    /// A request has come to hold these workers of one group.
+    pub fn hold(&mut self, workers: &[&RoomWorker], hold: Hold) {
+        let Some(donor) = workers.first().and_then(|worker| self.index(&worker.offer.group)) else { return };
+        let (donor, names) = (&mut self.donors[donor], FxHashSet::from_iter(workers.iter().map(|it| &it.name)));
+        for &index in &donor.givers {
+            let giver = &mut self.givers[index];
+            if names.contains(&giver.worker.name) {
+                donor.unused = donor.unused - giver.worker.charge.times(giver.is_unused.into());
+                (giver.is_unused, giver.is_floor, giver.hold) = (false, false, hold);
+            }
+        }
+        donor.lines = Default::default();
     }
 
     pub fn set_taken(&mut self, ledger: &mut Ledger, index: usize, horizon: Horizon, is_taken: bool) {
@@ -156,7 +172,7 @@ impl<'r> Donors<'r> {
         let (priority, claimants) = (shares.of(group).priority, shares.of(&need.offer.key.group).priority);
         let outranks = !need.is_guaranteed && (priority > claimants || (priority == claimants && step <= Step::Evict));
         let is_own = *group == need.offer.key.group;
-        let is_closed = if is_own { step != Step::TakeTurn } else { outranks };
+        let is_closed = if is_own { step != Step::TakeTurn && !need.takes_own() } else { outranks };
         if (is_all_in_use && is_closed) || (bound == Bound::NotRestartable && !shares.not_restartable.contains(group)) {
             return None;
         }
@@ -178,7 +194,7 @@ impl<'r> Donors<'r> {
             if step == Step::RemoveIdle && !giver.is_idle() {
                 break;
             }
-            let kind = (charge, activity, giver.is_unused.then_some(guests_priority), giver.is_floor);
+            let kind = (charge, activity, giver.is_unused.then_some(guests_priority), giver.is_floor, giver.hold);
             if giver.is_taken
                 || charge.get(dimension) == 0
                 || refused.contains(&kind)

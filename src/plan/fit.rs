@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Activity, Plan, Request, RequestId, Room, RoomWorker, Snapshot, pack};
+use super::{Activity, Plan, Request, RequestId, Room, RoomWorker, Snapshot, Space, pack};
 use crate::{
     model::{GroupName, Reason, WorkerName},
     policy::Policy,
@@ -27,7 +27,8 @@ fn tier(room: &Room) -> Tier {
 type Open<'r> = rustc_hash::FxHashMap<Option<GroupName>, Vec<&'r mut Room>>;
 
 pub fn place_on_rooms(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) {
-    let Snapshot { requests, rooms, .. } = snapshot;
+    let Snapshot { requests, rooms, ledger, .. } = snapshot;
+    let mut placer = Placer { policy, space: &mut ledger.space, plan };
     let mut rooms: Vec<_> = rooms.iter_mut().filter(|room| !requests.is_empty() && has_space(room)).collect();
     // The fullest first, as the negotiator does by default. That also lets other workers empty.
     rooms.sort_by_cached_key(|room| (room.free.cpus, room.free.memory));
@@ -42,17 +43,21 @@ pub fn place_on_rooms(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut P
                 indices
                     .get(&request)
                     .into_iter()
-                    .for_each(|&index| place(&mut requests[index], count, room, false, plan));
+                    .for_each(|&index| placer.place(&mut requests[index], count, room, false));
             }
             open.entry(room.worker.as_ref().map(|worker| worker.offer.group.clone())).or_default().push(room);
         }
-        for request in requests.iter_mut().filter(|request| request.is_for_jobs()) {
-            spread(policy, request, &mut open, None, false, plan);
-            spread(policy, request, &mut open, Some(policy.groups[&request.group].home()), false, plan);
+        // Jobs take the room beside their data before any other.
+        for round in [Round::Near, Round::Any] {
+            let has_turn = |request: &&mut Request<'_>| round == Round::Any || request.reach.is_some();
+            for request in requests.iter_mut().filter(|request| request.is_for_jobs()).filter(has_turn) {
+                placer.spread(request, &mut open, None, round);
+                placer.spread(request, &mut open, Some(policy.groups[&request.group].home()), round);
+            }
         }
         for request in requests.iter_mut().filter(|request| request.is_for_jobs() && current == Tier::Free) {
             for host in &policy.groups[&request.group].runs_on[1..] {
-                spread(policy, request, &mut open, Some(host), true, plan);
+                placer.spread(request, &mut open, Some(host), Round::Guest);
             }
         }
     }
@@ -62,79 +67,71 @@ fn has_space(room: &Room) -> bool {
     room.slots > 0 && room.free.cpus > 0 && room.free.memory > 0
 }
 
-fn spread(
-    policy: &Policy,
-    request: &mut Request<'_>,
-    open: &mut Open<'_>,
-    owner: Option<&GroupName>,
-    as_guest: bool,
-    plan: &mut Plan,
-) {
-    let Some(rooms) = open.get_mut(&owner.cloned()) else { return };
-    let mut filled_one = false;
-    let home = policy.groups[&request.group].home();
-    let may_use = |worker: &RoomWorker| policy.sites[&worker.offer.site].is_open_to(home);
-    for room in rooms.iter_mut().filter(|room| !as_guest || room.worker.as_ref().is_none_or(may_use)) {
-        if request.count == 0 {
-            break;
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    Near,
+    Any,
+    Guest,
+}
+
+struct Placer<'p> {
+    policy: &'p Policy,
+    space: &'p mut Space,
+    plan: &'p mut Plan,
+}
+
+impl Placer<'_> {
+    fn spread(&mut self, request: &mut Request<'_>, open: &mut Open<'_>, owner: Option<&GroupName>, round: Round) {
+        let (policy, Some(rooms)) = (self.policy, open.get_mut(&owner.cloned())) else { return };
+        let (home, mut filled_one) = (policy.groups[&request.group].home(), false);
+        for room in rooms.iter_mut() {
+            if request.count == 0 {
+                break;
+            }
+            let may_use = match round {
+                Round::Near => request.transfer_time(room.site(policy)).is_zero(),
+                Round::Any => true,
+                Round::Guest => room.worker.as_ref().is_none_or(|it| policy.sites[&it.offer.site].is_open_to(home)),
+            };
+            if may_use {
+                self.place(request, u64::MAX, room, round == Round::Guest);
+                filled_one |= !has_space(room);
+            }
         }
-        place(request, u64::MAX, room, as_guest, plan);
-        filled_one |= !has_space(room);
+        if filled_one {
+            rooms.retain(|room| has_space(room));
+        }
     }
-    if filled_one {
-        rooms.retain(|room| has_space(room));
+
+    fn place(&mut self, request: &mut Request<'_>, most: u64, room: &mut Room, as_guest: bool) {
+        let activity = room.worker.as_ref().map(|worker| worker.activity);
+        let is_going = as_guest && matches!(activity, Some(Activity::Spare { overdue: true, .. }));
+        if is_going || !request.shape.fits_in(room.free) || !request.accepts(room.kind) {
+            return;
+        }
+        let reason = if tier(room) == Tier::Arriving { Reason::Booting } else { Reason::FreeRoom };
+        let count = take_room(self.policy, request, most, room, self.space);
+        self.plan.settle_at(request, room.site(self.policy), count, reason, self.space);
+        if let Some(worker) = room.worker.as_ref().filter(|_| count > 0 && !as_guest) {
+            self.plan.wanted.insert(worker.name.clone());
+        }
     }
 }
 
-fn place(request: &mut Request<'_>, most: u64, room: &mut Room, as_guest: bool, plan: &mut Plan) {
-    let activity = room.worker.as_ref().map(|worker| worker.activity);
-    let is_going = as_guest && matches!(activity, Some(Activity::Spare { overdue: true, .. }));
-    if is_going || !request.shape.fits_in(room.free) || !request.accepts(room.kind) {
-        return;
-    }
-    let count = pack::take(&mut room.free, request.shape, most.min(request.count).min(room.slots));
+/// Takes room for as many of a request's jobs as may run there, and returns how many that is.
+pub fn take_room(policy: &Policy, request: &Request<'_>, most: u64, room: &mut Room, space: &Space) -> u64 {
+    let site = room.site(policy);
+    let allowed = if request.may_use(site) { space.room_for(request, site) } else { 0 };
+    let count = pack::take(&mut room.free, request.shape, most.min(allowed).min(request.count).min(room.slots));
     room.slots -= count;
-    plan.settle(request, count, if tier(room) == Tier::Arriving { Reason::Booting } else { Reason::FreeRoom });
-    if let Some(worker) = room.worker.as_ref().filter(|_| count > 0 && !as_guest) {
-        plan.wanted.insert(worker.name.clone());
-    }
+    count
 }
 
-/// Gives each filed request the group's workers that meet it, busy or not, and leaves it the rest to ask for.
-pub fn hold_for_filed(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan) {
-    let mut filed: Vec<_> = snapshot.requests.iter_mut().filter(|request| request.ask.is_some()).collect();
-    if filed.is_empty() {
-        return;
-    }
-    filed.sort_by_key(|request| request.place());
-    let staying =
-        snapshot.rooms.iter().filter_map(|room| room.worker.as_ref()).filter(|worker| worker.activity.stays());
-    let mut workers: Vec<_> = staying.collect();
-    // A worker stays with the request that it was booted for or last had, as another might not meet that one.
-    let held_before: BTreeMap<_, _> =
-        snapshot.old_holdings.iter().flat_map(|(id, names)| names.iter().map(move |name| (name, id))).collect();
-    let is_spare = |worker: &RoomWorker| worker.activity.is_spare() && !plan.wanted.contains(&worker.name);
-    workers.sort_by_key(|worker| {
-        (is_spare(worker), worker.activity == Activity::Arriving, std::cmp::Reverse(worker.charge))
-    });
-    let mut by_group = super::by_group(workers.into_iter(), |worker| worker.offer.group.clone());
-    for only_its_own in [true, false] {
-        for request in &mut filed {
-            let Some(workers) = by_group.get_mut(policy.groups[&request.group].home()) else { continue };
-            workers.retain(|worker| {
-                let met = request.met_by(&worker.offer, worker.charge).min(request.count);
-                if met == 0 || (only_its_own && held_before.get(&worker.name) != Some(&&request.id)) {
-                    return true;
-                }
-                match worker.activity {
-                    Activity::Arriving => plan.settle(request, met, Reason::Booting),
-                    _ => request.count -= met,
-                }
-                plan.wanted.insert(worker.name.clone());
-                plan.holdings.entry(request.id.clone()).or_default().push(worker.name.clone());
-                false
-            });
-        }
+/// Leaves of each class of producers only as many as there is storage for, so that no worker is sized for more.
+pub fn limit_producers(snapshot: &mut Snapshot<'_>, plan: &mut Plan) {
+    for request in snapshot.requests.iter_mut().filter(|request| request.output > 0 && request.is_for_jobs()) {
+        let (most, reason) = snapshot.ledger.space.room_in_all(request);
+        plan.settle(request, request.count.saturating_sub(most), reason);
     }
 }
 

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use super::{
-    Activity, Cost, Ledger, Offer, RoomWorker,
+    Activity, Cost, Favour, Hold, Ledger, Offer, RoomWorker,
     reclaim::{Need, Step},
 };
 use crate::model::{Ground, Usage};
 
+#[derive(Clone)]
 pub struct Giver<'r> {
     pub worker: &'r RoomWorker,
     /// Its group's.
@@ -17,6 +18,7 @@ pub struct Giver<'r> {
     /// Nothing but `min_workers` keeps it.
     pub is_floor: bool,
     pub is_taken: bool,
+    pub hold: Hold,
 }
 
 impl Giver<'_> {
@@ -30,8 +32,8 @@ impl Giver<'_> {
     }
 }
 
-/// Which go first: by what it takes to be rid of them, the last pass's choice, the work lost, and size.
-pub fn order(giver: &Giver<'_>, step: Step) -> (u8, bool, u64, Reverse<Usage>) {
+/// Which go first: by what it takes to be rid of them, the last pass's choice, the scripts, the work lost, and size.
+pub fn order(giver: &Giver<'_>, step: Step) -> (u8, bool, (Favour, u64), Reverse<Usage>) {
     let worker = giver.worker;
     let class = match worker.activity {
         _ if giver.is_idle() => 0,
@@ -42,9 +44,10 @@ pub fn order(giver: &Giver<'_>, step: Step) -> (u8, bool, u64, Reverse<Usage>) {
         Activity::Busy { .. } => 4,
     };
     let (is_new, lost) = match worker.cost {
-        Cost::Work { lost, was_chosen, .. } if step <= Step::Evict => (!was_chosen, lost),
-        Cost::Unknown if step <= Step::Evict => (false, 0),
-        _ => (true, u64::MAX),
+        Cost::Work { lost, was_chosen, .. } if step <= Step::Evict => (!was_chosen, (worker.favour, lost)),
+        Cost::Unknown if step <= Step::Evict => (false, (worker.favour, 0)),
+        Cost::Spared if step <= Step::Evict && !giver.is_idle() => (true, (Favour::LAST, u64::MAX)),
+        _ => (true, (worker.favour, u64::MAX)),
     };
     (class, is_new, lost, Reverse(worker.charge))
 }
@@ -69,7 +72,9 @@ pub fn right_to(
         || would_claim(*charge) || (!need.is_guaranteed && giver.offers.iter().any(|offer| would_claim(offer.charge)));
     let is_protected = || !is_borrowed && (step <= Step::Evict || comes_back());
     let ground = match () {
+        () if is_own && need.takes_own() => Some(Ground::Reservation),
         () if need.is_canary || (is_own && !giver.is_unused) || is_protected() => None,
+        () if need.reserving.is_some() => Some(Ground::Reservation),
         () if need.is_guaranteed => Some(Ground::Guarantee),
         () if giver.is_unused => {
             let theirs = if activity.has_guests() { giver.worker.guests_priority } else { shares.of(donor).priority };
@@ -85,6 +90,10 @@ pub fn right_to(
     let yields =
         is_own || (is_borrowed && !need.is_canary && shares.of(claimant).priority >= shares.of(donor).priority);
     match step {
+        _ if giver.hold == Hold::Reserved => None,
+        _ if giver.hold == Hold::Together => {
+            ground.filter(|ground| step > Step::RemoveIdle && Ground::EVICTING.contains(ground))
+        }
         _ if is_free => ground.or(Some(Ground::FairShare)),
         Step::RemoveIdle => None,
         Step::Evict => ground.filter(|ground| Ground::EVICTING.contains(ground)),

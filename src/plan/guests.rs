@@ -3,34 +3,43 @@
 
 use std::cmp::Reverse;
 
-use super::{Cost, Guest, Plan, Request, Room, pack};
+use super::{Cost, Guest, Plan, Request, Room, Space, fit::take_room, pack};
 use crate::{
     model::{Claimant, Ground, Reason, Resources},
     policy::Policy,
 };
 
 /// Gives each owner the free room on its machines before anyone else.
-pub fn place_owners(policy: &Policy, requests: &mut [Request<'_>], rooms: &mut [Room], plan: &mut Plan) {
+pub fn place_owners(
+    policy: &Policy,
+    requests: &mut [Request<'_>],
+    rooms: &mut [Room],
+    space: &mut Space,
+    plan: &mut Plan,
+) {
     for room in rooms.iter_mut() {
-        let Some(host) = &mut room.host else { continue };
+        let Some(mut host) = room.host.take() else { continue };
         let is_owners =
             |request: &&mut Request<'_>| request.is_for_jobs() && *policy.groups[&request.group].home() == host.owner;
-        for request in requests.iter_mut().filter(is_owners).filter(|request| request.accepts(room.kind)) {
-            let count = pack::take(&mut room.free, request.shape, request.count.min(room.slots));
-            room.slots -= count;
-            plan.settle(request, count, Reason::FreeRoom);
+        for request in requests.iter_mut().filter(is_owners) {
+            let count = if request.accepts(room.kind) { take_room(policy, request, u64::MAX, room, space) } else { 0 };
+            plan.settle_at(request, room.site(policy), count, Reason::FreeRoom, space);
             plan.closures.extend((count > 0 && host.is_closed).then(|| host.slot.clone()));
         }
         host.spare = room.free;
         if host.is_closed {
             room.free = Resources::NONE;
         }
+        room.host = Some(host);
     }
 }
 
-pub fn make_way(policy: &Policy, requests: &mut [Request<'_>], rooms: &mut [Room], plan: &mut Plan) {
+pub fn make_way(policy: &Policy, requests: &mut [Request<'_>], rooms: &mut [Room], space: &Space, plan: &mut Plan) {
+    let site = &policy.data.machines_at;
     let mut hosts: Vec<_> = rooms.iter_mut().filter_map(|room| Some((room.kind, room.host.as_mut()?))).collect();
-    for request in requests.iter_mut().filter(|request| request.is_for_jobs() && request.count > 0) {
+    for request in
+        requests.iter_mut().filter(|request| request.is_for_jobs() && request.count > 0 && request.may_use(site))
+    {
         let (owner, shape) = (policy.groups[&request.group].home(), request.shape);
         let mut own: Vec<_> =
             hosts.iter_mut().filter(|(_, host)| host.owner == *owner && shape.fits_in(host.total)).collect();
@@ -40,7 +49,7 @@ pub fn make_way(policy: &Policy, requests: &mut [Request<'_>], rooms: &mut [Room
             let count = request.count;
             plan.settle(request, count, Reason::Evaluating);
         }
-        let mut left = request.count;
+        let mut left = request.count.min(space.room_for(request, site));
         // Guests that may not be evicted only have the machine closed behind them, which is slow.
         for evicts in [true, false] {
             let may_go = |guest: &Guest| !guest.is_only_reported && (!evicts || guest.cost.allows(Ground::Ownership));

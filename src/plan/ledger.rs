@@ -10,7 +10,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{RequestId, Shares};
+use super::{RequestId, Shares, Space};
 use crate::{
     model::{Dimension, GroupName, OfferKey, Reason, SiteName, Timestamp, Usage},
     policy::Policy,
@@ -123,6 +123,7 @@ pub struct Ledger {
     /// The groups that get only their guarantee, each with the reason.
     pub over_budget: BTreeMap<GroupName, Reason>,
     pub claims: Vec<Claim>,
+    pub space: Space,
 }
 
 impl Ledger {
@@ -141,6 +142,10 @@ impl Ledger {
         }
         ledger.shares = Shares::new(policy, policy.sites.keys().map(|site| ledger.capacity(site)).sum()).into();
         ledger
+    }
+
+    pub fn with_space(self, space: Space) -> Self {
+        Self { space, ..self }
     }
 
     /// The same limits, with nothing charged.
@@ -243,7 +248,11 @@ impl Ledger {
 
     /// Why one more worker cannot be booted now.
     pub fn obstacle(&self, offer: &OfferKey, charge: Usage) -> Option<Reason> {
-        let Shortage { bound, dimension } = self.admit(offer, charge, Horizon::Now).err()?;
+        self.obstacle_at(offer, charge, Horizon::Now)
+    }
+
+    pub fn obstacle_at(&self, offer: &OfferKey, charge: Usage, from: Horizon) -> Option<Reason> {
+        let Shortage { bound, dimension } = self.admit(offer, charge, from).err()?;
         let account = match bound {
             _ if bound.is_groups() => self.group(&offer.group),
             _ if bound.is_sites() => self.site(&offer.site),
@@ -251,7 +260,7 @@ impl Ledger {
         };
         let (site, limit) = (offer.site.clone(), |index: usize| account.limits[index].get(dimension));
         Some(match (bound, account.last_claimant.clone()) {
-            (_, Some(group)) if self.admit_at(offer, charge, Horizon::Now).is_ok() => Reason::RoomKept { group },
+            (_, Some(group)) if self.admit_at(offer, charge, from).is_ok() => Reason::RoomKept { group },
             (Bound::Group, _) => Reason::GroupLimit { group: offer.group.clone(), dimension, limit: limit(0) },
             (Bound::Budget, _) => self.over_budget[&offer.group].clone(),
             (Bound::Site, _) => Reason::SiteLimit { site, dimension, limit: limit(0) },

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Offer, Request};
+use super::{Offer, Request, Toll};
 use crate::model::{Ask, Resources, Usage};
 
 /// A startd rounds each job's memory up to this many MiB (`MODIFY_REQUEST_EXPR_REQUESTMEMORY`),
@@ -42,6 +42,7 @@ pub struct Load<'o> {
     /// Each is an index into the queue, and a count.
     pub jobs: Vec<(usize, u64)>,
     value: u128,
+    toll: u128,
     /// Some job would have fitted, but does not match.
     has_refused: bool,
 }
@@ -50,7 +51,8 @@ impl<'o> Load<'o> {
     /// Fills a worker with the request whose turn it is, and then with the largest jobs that fit.
     fn new(offer: &'o Offer, queue: &[Request<'_>], left: &[u64], lead: usize) -> Self {
         let mut free = if queue[lead].shape.fits_in(offer.room) { offer.room } else { offer.best_case() };
-        let mut load = Self { offer, lead, jobs: Vec::new(), value: 0, has_refused: false };
+        let toll = toll(offer, &queue[lead]);
+        let mut load = Self { offer, lead, jobs: Vec::new(), value: 0, toll, has_refused: false };
         for index in std::iter::once(lead).chain((0..queue.len()).filter(|&index| index != lead)) {
             let request = &queue[index];
             let would_fit = left[index] > 0 && request.is_for_jobs() && request.shape.fits_in(free);
@@ -78,7 +80,7 @@ impl<'o> Load<'o> {
     }
 
     fn cost(&self) -> u128 {
-        cost(self.offer.charge) * u128::from(self.offer.toll.whole)
+        cost(self.offer.charge) * self.toll
     }
 
     /// Better is more use for the cost. Of equals it is the larger worker, so that fewer are
@@ -88,6 +90,19 @@ impl<'o> Load<'o> {
         let by_share = (self.value * other.cost()).cmp(&(other.value * self.cost()));
         by_share.then(if self.value == 0 { by_size.reverse() } else { by_size })
     }
+}
+
+fn toll(offer: &Offer, lead: &Request<'_>) -> u128 {
+    Toll::with_transfer(offer.toll, lead.transfer_time(&offer.key.site))
+}
+
+/// The least waste among the offers that the scripts favour most.
+pub fn best<'o>(mut offers: Vec<&'o Offer>, queue: &[Request<'_>], lead: usize) -> Option<Load<'o>> {
+    if queue[lead].advice.is_some() {
+        let most = offers.iter().map(|offer| queue[lead].advice_on(offer)).min()?;
+        offers.retain(|offer| queue[lead].advice_on(offer) == most);
+    }
+    least_waste(&offers, queue, lead)
 }
 
 /// The next worker to boot for `queue[lead]`, among offers that can all hold it.
@@ -118,7 +133,7 @@ fn distinct_loads<'o>(offers: &[&'o Offer], queue: &[Request<'_>], left: &[u64],
             other.charge == offer.charge
                 && other.room == offer.room
                 && other.best_case() == offer.best_case()
-                && other.toll.whole <= offer.toll.whole
+                && toll(other, &queue[lead]) <= toll(offer, &queue[lead])
         }) {
             let load = Load::new(offer, queue, left, lead);
             settled.extend((!load.has_refused).then_some(offer));

@@ -11,13 +11,13 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Horizon, Ledger, Offer, RoomWorker, Take,
+    Hold, Horizon, Ledger, Offer, RoomWorker, Take,
     donors::{Donors, Key},
     giver::{Giver, order},
     ledger::{Bound, Shortage},
     shares::sortable,
 };
-use crate::model::{Claimant, Ground, GroupName, SiteName, Usage, WorkerName};
+use crate::model::{Claimant, Ground, GroupName, SiteName, Timestamp, Usage, WorkerName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Step {
@@ -29,6 +29,8 @@ pub enum Step {
 }
 
 impl Step {
+    pub const GENTLEST_FIRST: [Self; 3] = [Self::RemoveIdle, Self::Evict, Self::Fence];
+
     pub fn bit(self) -> u8 {
         1 << self as u8
     }
@@ -39,12 +41,27 @@ impl Step {
 }
 
 /// One worker that does not fit.
+#[derive(Clone, Copy)]
 pub struct Need<'o> {
     pub offer: &'o Offer,
     pub is_guaranteed: bool,
     /// A canary replaces one of its own group's workers, and takes from nobody else.
     pub is_canary: bool,
     pub is_for_jobs: bool,
+    pub reserving: Option<Reserving>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reserving {
+    /// From its own group, and from nobody else.
+    pub takes_own: bool,
+    pub evicts_from: Timestamp,
+}
+
+impl Need<'_> {
+    pub fn takes_own(&self) -> bool {
+        self.reserving.is_some_and(|it| it.takes_own)
+    }
 }
 
 /// Needs that other groups' workers are open to alike, but for the share that each claims.
@@ -60,12 +77,14 @@ struct Kind<'r> {
 
 /// The donors that may still give to one kind of need. A donor only ever gets worse as it gives, so each is
 /// kept under a key that is no worse than its true one, and is looked at again only when it comes first.
+#[derive(Clone)]
 struct Shortlist {
     donors: BTreeSet<(Option<Key>, usize)>,
     /// Those that had nothing for a claim to this share, and may have for a lesser one.
     spent: BTreeSet<(u64, usize)>,
 }
 
+#[derive(Clone)]
 pub struct Givers<'r> {
     donors: Donors<'r>,
     shortlists: FxHashMap<Kind<'r>, Shortlist>,
@@ -92,6 +111,23 @@ impl<'r> Givers<'r> {
         self.donors.wants_costs
     }
 
+    pub fn taken(&self) -> impl Iterator<Item = &'r WorkerName> {
+        self.taken.iter().map(|&(index, ..)| &self.donors.givers[index].worker.name)
+    }
+
+    pub fn hold(&mut self, workers: &[&RoomWorker], hold: Hold) {
+        self.donors.hold(workers, hold);
+    }
+
+    /// Gives back all that has been taken since `earlier` was copied.
+    pub fn return_to(&mut self, mut earlier: Self, ledger: &mut Ledger) {
+        for &(index, horizon, _) in &self.taken[earlier.taken.len()..] {
+            self.donors.set_taken(ledger, index, horizon, false);
+        }
+        (earlier.donors.wants_costs, earlier.donors.lacks_costs) = (self.donors.wants_costs, self.donors.lacks_costs);
+        *self = earlier;
+    }
+
     /// Takes as few workers as let one more fit, or none if all that it may take would not.
     pub fn make_room(&mut self, ledger: &mut Ledger, need: &Need<'r>, step: Step) -> bool {
         let (offer, horizon) = (need.offer, step.horizon());
@@ -112,7 +148,8 @@ impl<'r> Givers<'r> {
                 self.donors.set_taken(ledger, index, horizon, true);
                 let claimant = Some(Claimant { group: offer.key.group.clone(), ground });
                 let evicts = step == Step::Evict && !self.donors.givers[index].is_idle();
-                self.taken.insert(first, (index, horizon, Take { claimant, evicts }));
+                let not_before = need.reserving.map(|it| it.evicts_from).unwrap_or_default();
+                self.taken.insert(first, (index, horizon, Take { claimant, evicts, not_before }));
             } else {
                 let donor = self.donors.of(index);
                 kinds.iter().for_each(|kind| {
@@ -143,7 +180,7 @@ impl<'r> Givers<'r> {
         let mut appraise = |donor| self.donors.best(donor, site, shortage, ledger, (need, claimed, step));
         let mut best = own.and_then(&mut appraise);
 
-        if !shortage.bound.is_groups() {
+        if !shortage.bound.is_groups() && !need.takes_own() {
             let compares_shares = !need.is_guaranteed && step >= Step::Fence;
             let borrower = (!need.is_guaranteed)
                 .then(|| (shares.of(claimant).priority, need.offer.charge.times(compares_shares.into())));
@@ -179,7 +216,7 @@ impl<'r> Givers<'r> {
     fn fence(&mut self, ledger: &mut Ledger, index: usize) {
         self.donors.set_taken(ledger, index, Horizon::Later, true);
         self.donors.settle(index);
-        self.taken.push((index, Horizon::Later, Take { claimant: None, evicts: false }));
+        self.taken.push((index, Horizon::Later, Take::default()));
     }
 
     /// Fences workers until each budget and stated limit holds again, from the groups with the least claim.

@@ -1,8 +1,12 @@
 //! What the planner is given. It uses the snapshot up as it places demand.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use super::{Claim, Ledger, Toll};
+use super::{Advice, Claim, Favour, Head, Ledger, Toll};
 use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +18,8 @@ pub struct Snapshot<'a> {
     pub ledger: Ledger,
     pub old_claims: Vec<Claim>,
     pub old_holdings: BTreeMap<RequestId, Vec<WorkerName>>,
+    pub old_heads: Vec<Head>,
+    pub under_way: BTreeSet<RequestId>,
     pub past_usage: BTreeMap<GroupName, f64>,
     /// How many spare workers the budget on removals lets go. `None` is all.
     pub removals_left: Option<u64>,
@@ -70,6 +76,54 @@ pub struct Request<'a> {
     pub matches: &'a Matches,
     /// Set when it may keep the room that exists but must boot nothing.
     pub no_boot: Option<Reason>,
+    /// A filed request's.
+    pub terms: Option<Arc<Terms>>,
+    /// `None` is every site.
+    pub reach: Option<Arc<Reach>>,
+    /// The space that each job, or the whole of a filed request, has yet to be given, in MiB.
+    pub output: u64,
+    /// What the scripts say of its place in the queue, and of its offers.
+    pub favour: Favour,
+    pub advice: Option<Arc<Advice>>,
+}
+
+/// The sites that work may use, each with how much longer its data takes to read there than at the best.
+pub type Reach = BTreeMap<SiteName, Duration>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub spread: Spread,
+    pub size: Usage,
+    pub lasts: Duration,
+    pub expected: Duration,
+    /// Once its time runs.
+    pub until: Option<Timestamp>,
+    pub run_up: Option<RunUp>,
+}
+
+impl Terms {
+    /// If it had its workers now.
+    pub fn end(&self, now: Timestamp) -> Timestamp {
+        self.until.unwrap_or(now + self.lasts)
+    }
+}
+
+/// A reservation's, from when its room is fenced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RunUp {
+    pub evicts_from: Timestamp,
+    pub boots_from: Timestamp,
+    pub start: Timestamp,
+}
+
+/// How firmly a request holds a worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    Reserved,
+    /// It goes only to a claim that could evict.
+    Together,
+    #[default]
+    Loose,
 }
 
 impl<'a> Request<'a> {
@@ -86,6 +140,40 @@ impl<'a> Request<'a> {
             age: Default::default(),
             matches: &ANYWHERE,
             no_boot: None,
+            terms: None,
+            reach: None,
+            output: 0,
+            favour: Favour::default(),
+            advice: None,
+        }
+    }
+
+    pub fn run_up(&self) -> Option<RunUp> {
+        self.terms.as_ref()?.run_up
+    }
+
+    pub fn hold(&self) -> Hold {
+        match &self.terms {
+            Some(terms) if terms.run_up.is_some() => Hold::Reserved,
+            Some(terms) if terms.spread != Spread::Gradual => Hold::Together,
+            _ => Hold::Loose,
+        }
+    }
+
+    pub fn may_use(&self, site: &SiteName) -> bool {
+        self.reach.as_ref().is_none_or(|reach| reach.contains_key(site))
+    }
+
+    pub fn transfer_time(&self, site: &SiteName) -> Duration {
+        self.reach.as_ref().and_then(|reach| reach.get(site)).copied().unwrap_or_default()
+    }
+
+    /// The favour of an offer, or the script that bars it.
+    pub fn advice_on(&self, offer: &Offer) -> Result<Favour, &str> {
+        match self.advice.as_ref().and_then(|advice| advice.get(&offer.key)) {
+            Some(Err(script)) => Err(script),
+            Some(&Ok(favour)) => Ok(favour),
+            None => Ok(Favour::default()),
         }
     }
 
@@ -99,12 +187,17 @@ impl<'a> Request<'a> {
     }
 
     pub fn may_boot(&self, offer: &Offer) -> bool {
+        self.could_run_on(offer) && self.advice_on(offer).is_ok()
+    }
+
+    pub fn could_run_on(&self, offer: &Offer) -> bool {
         self.accepts(offer.kind) && self.met_by(&offer.key, offer.charge) > 0
     }
 
     /// How much of a request that does not count jobs one such worker meets.
     pub fn met_by(&self, offer: &OfferKey, charge: Usage) -> u64 {
         match (&self.id, self.ask) {
+            _ if !self.may_use(&offer.site) => 0,
             (RequestId::Canary(_, site), _) => u64::from(*site == offer.site),
             (_, Some(ask)) => ask.met_by(offer, charge),
             _ => 1,
@@ -113,7 +206,8 @@ impl<'a> Request<'a> {
 
     /// Its place in its group's queue. A worker booted for anything else also serves a floor or as a canary.
     pub fn place(&self) -> impl Ord + use<> {
-        (matches!(self.id, RequestId::Floor(_) | RequestId::Canary(..)), std::cmp::Reverse(self.priority), self.age)
+        let is_last = matches!(self.id, RequestId::Floor(_) | RequestId::Canary(..));
+        (is_last, self.favour, std::cmp::Reverse(self.priority), self.age)
     }
 }
 
@@ -126,6 +220,12 @@ pub struct Room {
     pub slots: u64,
     pub worker: Option<RoomWorker>,
     pub host: Option<Host>,
+}
+
+impl Room {
+    pub fn site<'r>(&'r self, policy: &'r crate::policy::Policy) -> &'r SiteName {
+        self.worker.as_ref().map_or(&policy.data.machines_at, |worker| &worker.offer.site)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -146,6 +246,9 @@ pub struct RoomWorker {
     pub is_kept: bool,
     /// A moment ago a job waited for it. That job may now be counted on room that only seems free.
     pub was_just_wanted: bool,
+    /// The planner sets these, from the request that holds it and from the scripts.
+    pub hold: Hold,
+    pub favour: Favour,
     /// The jobs that it was booted for. Packing them anew could leave some over, and boot again.
     pub booted_for: Vec<(RequestId, u64)>,
 }
@@ -209,7 +312,7 @@ pub enum Cost {
 
 impl Cost {
     pub fn allows(self, ground: Ground) -> bool {
-        matches!(self, Self::Work { is_capped, .. } if !is_capped || ground == Ground::Guarantee)
+        matches!(self, Self::Work { is_capped, .. } if !is_capped || ground <= Ground::Guarantee)
     }
 }
 

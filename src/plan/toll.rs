@@ -28,4 +28,9 @@ impl Toll {
         let price = FREE + (PRICE_STEPS * dearness).round() as u64;
         Self { price, whole: price * (SLOW + boot.as_secs() / 60) * (SICK + failures) }
     }
+
+    /// The time that it takes to move a job's data weighs as much as that of a boot.
+    pub fn with_transfer(self, transfer: Duration) -> u128 {
+        u128::from(self.whole) * u128::from(60 * SLOW + transfer.as_secs())
+    }
 }

@@ -49,6 +49,14 @@ pub fn is_private(url: &reqwest::Url) -> bool {
         || (url.scheme() == "http" && (host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())))
 }
 
+/// It follows no redirect, which could carry a secret elsewhere.
+pub fn http_client(cacert: Option<&Path>, timeout: std::time::Duration) -> anyhow::Result<reqwest::Client> {
+    let client = reqwest::Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none());
+    let bundle = cacert.map(std::fs::read).transpose()?.unwrap_or_default();
+    let certificates = reqwest::Certificate::from_pem_bundle(&bundle)?.into_iter();
+    Ok(certificates.fold(client, reqwest::ClientBuilder::add_root_certificate).build()?)
+}
+
 fn socket(stated: Option<PathBuf>, directory: &Path, database: &Path) -> PathBuf {
     stated.map_or_else(|| database.with_extension("sock"), |path| directory.join(path))
 }

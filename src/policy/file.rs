@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Attribute, HostPattern, IdleGrace, Member, Preemption, error::Problem, values::*};
-use crate::model::{MiB, Period, Stage};
+use crate::model::{MiB, Period, QueueOrder, Stage};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,6 +15,9 @@ pub struct File {
     pub listen: Option<SocketAddr>,
     pub socket: Option<PathBuf>,
     pub database: Option<String>,
+    pub policies: Option<PathBuf>,
+    #[serde(default)]
+    pub data: Data,
     #[serde(default)]
     pub api: Api,
     #[serde(default)]
@@ -97,6 +100,52 @@ pub struct Sharing {
     pub eviction_budget: Option<Count>,
     pub eviction_interval: Option<Span>,
     pub eviction_grace: Option<Span>,
+    pub order: Option<Caseless<QueueOrder>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Data {
+    pub bandwidth: Option<MiB>,
+    pub machines_at: Option<Name>,
+    #[serde(default)]
+    pub datasets: BTreeMap<String, Dataset>,
+    pub rucio: Option<Rucio>,
+    pub gfarm: Option<Gfarm>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { size = \"2TiB\", sites = [\"main\"] }")]
+pub struct Dataset {
+    pub size: MiB,
+    pub sites: Vec<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rucio {
+    pub url: Line,
+    pub auth_url: Option<Line>,
+    pub account: Option<Line>,
+    pub username: Option<Line>,
+    pub password_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+    pub cacert: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gfarm {
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { path = \"/data\" }")]
+pub struct Storage {
+    pub path: Option<PathBuf>,
+    pub rse: Option<Line>,
+    pub gfarm_hosts: Option<Vec<Line>>,
+    pub keep_free: Option<MiB>,
 }
 
 #[derive(Default, Deserialize)]
@@ -120,6 +169,11 @@ pub struct Site {
     pub flavors: Vec<NameOr<Flavor>>,
     pub limit: Option<Limit>,
     pub groups: Option<Vec<Name>>,
+    #[serde(default)]
+    pub rses: Vec<Line>,
+    #[serde(default)]
+    pub gfarm_hosts: Vec<Line>,
+    pub storage: Option<Storage>,
     pub max_booting: Option<Count>,
     pub max_creating: Option<Count>,
     pub join_timeout: Option<Span>,

@@ -1,6 +1,7 @@
 //! The configuration, checked and with its defaults filled in. A [`Policy`] is always valid.
 
 mod api;
+mod data;
 mod database;
 mod directory;
 mod error;
@@ -10,6 +11,7 @@ mod hosts;
 mod recipe;
 mod resolve;
 mod roster;
+mod scripts;
 mod shares;
 #[cfg(test)]
 mod tests;
@@ -24,13 +26,15 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-pub use api::{Api, Issuer, is_private, socket_in, spare_socket};
+pub use api::{Api, Issuer, http_client, is_private, socket_in, spare_socket};
+pub use data::{DataPolicy, Gfarm, Home, Rucio, RucioLogin, Storage, StoragePlace};
 pub use database::{Database, Retention};
 pub use directory::{Doubt, UnixGroups};
 pub use error::ConfigError;
 pub use hosts::{Coverage, HostPattern};
 pub use recipe::{Identity, Recipe};
 pub use roster::Roster;
+pub use scripts::{Hook, Script};
 use serde::Serialize;
 pub use shares::{Budget, Preemption, Protection, Share, Sharing};
 
@@ -48,6 +52,10 @@ pub struct Policy {
     pub hook: HookPolicy,
     pub sharing: Sharing,
     pub brakes: BrakePolicy,
+    pub data: DataPolicy,
+    /// Where the scripts are, if the file says.
+    scripts_in: Option<PathBuf>,
+    pub scripts: Vec<Script>,
     pub sites: BTreeMap<SiteName, Site>,
     pub groups: BTreeMap<GroupName, Group>,
 }
@@ -85,6 +93,10 @@ pub struct Site {
     pub limit: Usage,
     /// Those that may use it, with the groups that share their workers. `None` is all.
     pub groups: Option<BTreeSet<GroupName>>,
+    /// Rucio's and Gfarm's stores that are near its workers.
+    pub rses: BTreeSet<String>,
+    pub gfarm_hosts: BTreeSet<String>,
+    pub storage: Option<Storage>,
     /// For an hour.
     pub prices: BTreeMap<FlavorName, f64>,
     pub max_booting: u64,
@@ -251,7 +263,10 @@ pub enum IdleGrace {
 
 impl Policy {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        Ok(Self::parse(&Self::read(path)?, &std::path::absolute(path)?)?)
+        let absolute = std::path::absolute(path)?;
+        let policy = Self::parse(&Self::read(path)?, &absolute)?;
+        let directory = policy.scripts_in.clone().unwrap_or_else(|| absolute.with_file_name("policies"));
+        Ok(Self { scripts: scripts::load(&directory, policy.scripts_in.is_some())?, ..policy })
     }
 
     pub fn read(path: &Path) -> anyhow::Result<String> {
@@ -279,7 +294,7 @@ impl Policy {
     }
 
     /// The groups that may have workers of their own.
-    pub fn resource_groups(&self) -> impl Iterator<Item = (&GroupName, &Group)> {
+    pub fn resource_groups(&self) -> impl Iterator<Item = (&GroupName, &Group)> + Clone {
         self.groups.iter().filter(|(name, group)| group.home() == *name)
     }
 

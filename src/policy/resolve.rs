@@ -46,6 +46,9 @@ pub fn policy(file: File, directory: &Path) -> Result<Policy, Problem> {
             signing_key: text(file.pool.signing_key),
             ccb: file.pool.ccb.unwrap_or(true),
         },
+        data: DataPolicy::new(file.data, &sites, directory)?,
+        scripts_in: file.policies.map(|path| directory.join(path)),
+        scripts: Vec::new(),
         sites,
         hook: groups::hook(file.hook, &groups)?,
         sharing: Sharing::new(file.sharing)?,
@@ -127,6 +130,9 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
     Ok(Site {
         limit: limit(site.limit),
         groups: site.groups.take().map(|names| names.into_iter().map(|Name(name)| name.into()).collect()),
+        rses: data::names(std::mem::take(&mut site.rses)),
+        gfarm_hosts: data::names(std::mem::take(&mut site.gfarm_hosts)),
+        storage: site.storage.take().map(|storage| Storage::new(&table, storage, directory)).transpose()?,
         prices: site
             .flavors
             .iter()

@@ -11,7 +11,7 @@ use super::{
     file,
     resolve::{count, refuse},
 };
-use crate::model::{GroupName, Period, Usage, minutes};
+use crate::model::{GroupName, Period, QueueOrder, Usage, minutes};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sharing {
@@ -22,6 +22,7 @@ pub struct Sharing {
     pub eviction_interval: Duration,
     /// From the hold to the kill.
     pub eviction_grace: Duration,
+    pub order: QueueOrder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,6 +71,7 @@ impl Sharing {
             eviction_budget: count(written.eviction_budget).unwrap_or(1000),
             eviction_interval: written.eviction_interval.map_or(minutes(10), |span| span.0),
             eviction_grace: written.eviction_grace.map_or(minutes(10), |span| span.0),
+            order: written.order.map(|order| order.0).unwrap_or_default(),
         })
     }
 }
@@ -104,6 +106,11 @@ impl Protection {
         max_work_lost: None,
         max_evictions: 3,
     };
+
+    /// Whether its jobs are off their workers in a known time, when the room is wanted.
+    pub fn always_yields(&self) -> bool {
+        self.preemption == Preemption::Evict && self.restartable && self.max_work_lost.is_none()
+    }
 
     pub(super) fn overlaid(self, group: &file::Group) -> Self {
         Self {

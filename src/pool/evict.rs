@@ -26,12 +26,12 @@ const TRANSFERRING: &str = "TransferringOutput && max({TransferOutQueued ?: 0, T
     && max({TransferOutQueued ?: 0, TransferOutStarted ?: 0}) <= time()";
 const CHECKPOINTED: &str = "JobStatus == 2 && CommittedTime > 0";
 /// A command line has a limit.
-const JOBS_AT_ONCE: usize = 500;
+pub(super) const JOBS_AT_ONCE: usize = 500;
 /// A job that has just left the queue is near the end of the history.
 const HISTORY_DEPTH: &str = "20000";
 
 /// Ids come from startds, and go into a constraint only as numbers.
-fn is_among<'j>(ids: impl IntoIterator<Item = &'j String>) -> String {
+pub(super) fn is_among<'j>(ids: impl IntoIterator<Item = &'j String>) -> String {
     let mut clusters: BTreeMap<u64, Vec<String>> = BTreeMap::new();
     for (cluster, proc) in ids.into_iter().filter_map(|id| id.split_once('.')) {
         if let (Ok(cluster), Ok(proc)) = (cluster.parse(), proc.parse::<u64>()) {

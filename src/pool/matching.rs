@@ -152,6 +152,10 @@ pub fn numbered(class: &AdText, index: usize) -> Ad {
     let mut ad = Ad::parse(class);
     ad.set("ClusterId", index + 1);
     ad.set("ProcId", 0);
+    // Where its data lets it run is for the planner to say.
+    if ad.expression("UpdraftRequirements").is_some() {
+        ad.set("UpdraftIsCleared", true);
+    }
     ad
 }
 

@@ -3,6 +3,7 @@
 
 mod ad;
 pub mod boot;
+mod clearing;
 pub mod directory;
 pub mod drain;
 mod evict;

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use super::{
     Pool, WantedByJobs,
     ad::{self, Ad},
+    clearing,
     hook::{SUBMITTER, submitter},
     matching::numbered,
 };
@@ -37,7 +38,8 @@ impl Pool {
     fn class_attributes(&self) -> String {
         let wanted = self.wanted();
         let named = wanted.of_jobs.iter().map(String::as_str).filter(|name| !UNIQUE.contains(name));
-        [SUBMITTER, SUMMARY, CLASS].into_iter().chain(named).collect::<Vec<_>>().join(",")
+        let of_data = self.policy.minds_data().then_some(clearing::ATTRIBUTES);
+        [SUBMITTER, SUMMARY, CLASS].into_iter().chain(of_data).chain(named).collect::<Vec<_>>().join(",")
     }
 
     /// The class that an idle job is in.
@@ -91,7 +93,9 @@ impl Pool {
                 Memory { queue: summarise(classes, &others), summarised: Instant::now() }
             }
         };
-        let queue = Queue { newest: ads.iter().filter_map(last_cluster).max().unwrap_or(0), ..memory.queue.clone() };
+        let producers = if self.policy.has_storage() { self.producers(schedd).await? } else { Producers::default() };
+        let newest = ads.iter().filter_map(last_cluster).max().unwrap_or(0);
+        let queue = Queue { newest, producers, ..memory.queue.clone() };
         self.queues.lock().expect("no panic while it is held").insert(schedd.clone(), memory);
         Ok(queue)
     }
@@ -204,6 +208,7 @@ fn class(schedd: &ScheddName, ad: &Ad) -> JobClass {
             _ => Some("unknown".into()),
         },
         draws: draws(ad),
+        data: clearing::job_data(ad),
         ad: text.into(),
     }
 }

@@ -140,7 +140,7 @@ impl Pool {
             };
             workers.iter().map(query).collect()
         };
-        let startd = queries("Machine", "Machine") + &queries("StartD", "Name");
+        let startd = queries("Machine", "Machine") + &*queries("StartD", "Name");
         for (command, queries) in
             [("INVALIDATE_STARTD_ADS", startd), ("INVALIDATE_MASTER_ADS", queries("DaemonMaster", "Name"))]
         {

@@ -228,7 +228,7 @@ mod tests {
         let mut scene = Scene::busy(2, "limit = { cpus = 2 }|limit = { workers = 2 }");
         scene.submit("juno", 1);
         let filing = Filing::new("juno".into(), Ask::Cpus { cpus: 2, memory_per_cpu: 0 }, minutes(10));
-        (0..2).for_each(|_| _ = scene.ask(Order::File(filing.clone())));
+        (0..2).for_each(|_| _ = scene.ask(Order::File(filing.clone().into(), Role::Manager)));
         scene.run(minutes(1));
         let mut status = scene.shown();
         status.sites[0].quota = Some(QuotaStatus { limit: Usage::NONE.into(), used: Usage::NONE });

@@ -87,12 +87,7 @@ impl Keys {
 }
 
 async fn fetch(issuer: &Issuer) -> anyhow::Result<Vec<Jwk>> {
-    let mut client = reqwest::Client::builder().timeout(seconds(10)).redirect(reqwest::redirect::Policy::none());
-    if let Some(path) = &issuer.cacert {
-        let certificates = reqwest::Certificate::from_pem_bundle(&std::fs::read(path)?)?;
-        client = certificates.into_iter().fold(client, reqwest::ClientBuilder::add_root_certificate);
-    }
-    let client = client.build()?;
+    let client = crate::policy::http_client(issuer.cacert.as_deref(), seconds(10))?;
     let get = async |url: &str| {
         ensure!(is_private(&url.parse()?), "{url} is not https");
         Ok(client.get(url).send().await?.error_for_status()?.json::<Value>().await?)

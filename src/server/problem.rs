@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::{
     daemon::NotStored,
-    model::{Reason, Refusal},
+    model::{Reason, Refusal, Timestamp},
 };
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
@@ -24,12 +24,15 @@ pub struct Problem {
     /// Why a request can never be met.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Box<Reason>>,
+    /// For a reservation that the calendar cannot keep, the first start that it could.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earliest: Option<Timestamp>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl ToString) -> Self {
         let title = status.canonical_reason().unwrap_or_default().into();
-        Self { title, status: status.as_u16(), detail: detail.to_string(), reason: None }
+        Self { title, status: status.as_u16(), detail: detail.to_string(), reason: None, earliest: None }
     }
 
     pub fn invalid(detail: impl ToString) -> Self {
@@ -47,6 +50,10 @@ impl From<Refusal> for Problem {
             Refusal::NotFound(_) => Self::not_found(refusal),
             Refusal::Invalid(_) => Self::invalid(refusal),
             Refusal::Conflict(_) => Self::new(StatusCode::CONFLICT, refusal),
+            Refusal::Forbidden(_) => Self::new(StatusCode::FORBIDDEN, refusal),
+            &Refusal::NotThen { earliest, .. } => {
+                Self { earliest: Some(earliest), ..Self::new(StatusCode::CONFLICT, refusal) }
+            }
             Refusal::Never(reason) => Self { reason: Some(Box::new(reason.clone())), ..Self::invalid(&refusal) },
         }
     }

@@ -35,6 +35,17 @@ pub struct NewRequest {
     /// Requests that must first end, in any way.
     #[serde(default)]
     after_any: Vec<FiledId>,
+    /// Makes it a reservation. RFC 3339, with an offset.
+    start: Option<String>,
+    /// With an `output` it is always `one_site`.
+    #[serde(default)]
+    spread: Spread,
+    #[serde(default)]
+    datasets: Vec<String>,
+    #[serde(default)]
+    locality: Locality,
+    /// How much it will write, such as `500GiB`.
+    output: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -101,9 +112,13 @@ pub async fn file(
     let after = after
         .flat_map(|(ids, needs_success)| ids.into_iter().map(move |id| Dependency { id, needs_success }))
         .collect();
-    let id = server
-        .order(Order::File(Filing { group: new.group, ask, priority: new.priority, seconds, key, after }), &who)
-        .await?;
+    let start = new.start.map(|text| parse_time(&text, None, server.broker().last_pass())).transpose();
+    let needs = Needs::parse(&new.datasets.join(","), None, new.output.as_deref()).map_err(Problem::invalid)?;
+    let (start, role) = (start.map_err(Problem::invalid)?, who.role(Some(&new.group)));
+    let spread = if needs.output > 0 { Spread::OneSite } else { new.spread };
+    let needs = Needs { locality: new.locality, ..needs };
+    let filing = Filing { group: new.group, ask, priority: new.priority, seconds, key, after, spread, start, needs };
+    let id = server.order(Order::File(Box::new(filing), role), &who).await?;
     Ok((StatusCode::CREATED, Json(server.broker().request(&id.expect("a filing has an id"))?)))
 }
 
@@ -131,8 +146,8 @@ pub async fn extend(
     Path(id): Path<String>,
     Json(more): Json<Span>,
 ) -> Result<Json<RequestStatus>, Problem> {
-    let more = more.parse()?;
-    server.change_request(id.into(), &who, |id| Order::Extend(id, more)).await
+    let (more, role) = (more.parse()?, who.role(None).max(Role::Manager));
+    server.change_request(id.into(), &who, |id| Order::Extend(id, more, role)).await
 }
 
 impl Server {

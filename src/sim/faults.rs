@@ -15,6 +15,8 @@ const DEADLINE: Duration = minutes(2);
 pub enum Service {
     Store,
     Directory,
+    /// The catalogs and the storage.
+    Data,
     Collector,
     Schedd(ScheddName),
     Cloud(SiteName),
@@ -71,10 +73,12 @@ impl World {
         }
         let services = match action {
             Action::Evaluate(_) | Action::ReadTemplates => vec![],
+            Action::LookUp(_) | Action::ReadSpace(_) => vec![Service::Data],
             Action::ReadDirectory => vec![Service::Directory],
             Action::ReadQueue(schedd)
             | Action::ReadArrivals(schedd, _)
             | Action::ReadJobs(schedd, _)
+            | Action::Clear(schedd, _)
             | Action::CallSchedd(schedd, _) => {
                 vec![Service::Schedd(schedd.clone())]
             }

@@ -4,6 +4,7 @@
 
 mod agenda;
 pub mod faults;
+pub mod fixed_pool;
 mod mishaps;
 mod promises;
 pub mod replay;
@@ -15,7 +16,10 @@ pub(crate) mod tests;
 pub mod workload;
 pub mod world;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use mishaps::Mishap;
 
@@ -33,6 +37,8 @@ use crate::{
 
 /// The longest that a broker is left alone while nothing changes.
 const LONGEST_REST: Duration = minutes(10);
+/// A request begins and ends by the clock, with no change in the world.
+const REQUESTS_REST: Duration = seconds(10);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
@@ -81,6 +87,7 @@ pub struct Simulation {
     pub pace: Pace,
     /// Every action with when it was sent, if they are being kept.
     pub log: Option<Vec<(Timestamp, Action)>>,
+    pub script_failures: BTreeSet<String>,
     processes: BTreeMap<u64, Process>,
     agenda: Agenda<Item>,
     last_epoch: u64,
@@ -102,6 +109,7 @@ impl Simulation {
             store,
             pace,
             log: None,
+            script_failures: BTreeSet::new(),
             processes,
             agenda,
             last_epoch: 0,
@@ -218,13 +226,15 @@ impl Simulation {
                 self.check_reasons(epoch);
                 self.send(epoch, true);
                 let broker = self.processes.get(&epoch).map(|process| &process.broker);
+                self.script_failures.extend(broker.into_iter().flat_map(Broker::script_failures).cloned());
+                let has_requests = broker.is_some_and(|broker| broker.requests(None, false).next().is_some());
                 let has_news = broker.is_some_and(Broker::has_news);
                 if let Some(gap) = broker.map(Broker::least_gap).filter(|gap| has_news && !gap.is_zero()) {
                     self.tick_by(epoch, now + gap);
                 }
                 let rest =
                     if self.pace.may_rest && !has_news && (!self.pace.minds_deadlines || self.world.is_all_busy()) {
-                        ((now - self.quiet.1) / 4).min(LONGEST_REST)
+                        ((now - self.quiet.1) / 4).min(if has_requests { REQUESTS_REST } else { LONGEST_REST })
                     } else {
                         Duration::ZERO
                     };

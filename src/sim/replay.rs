@@ -1,6 +1,9 @@
 //! Replays a workload against a policy, with no faults, and says how each group fared.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::Serialize;
 
@@ -30,6 +33,7 @@ pub struct Report {
     pub cloud_utilisation: Option<f64>,
     /// Why the jobs that never ran did not.
     pub left: Vec<Waiting>,
+    pub script_failures: BTreeSet<String>,
     pub start: Timestamp,
     pub end: Timestamp,
     pub step_seconds: u64,
@@ -115,7 +119,7 @@ pub fn replay(
     for (index, job) in workload.jobs.iter().enumerate() {
         let Some(group) = &groups[job.origin] else { continue };
         simulation.run_until(job.submitted);
-        simulation.world.submit(&JobSpec { group: group.clone(), shape: job.shape, schedd: 0, quirk: None }, job.takes);
+        simulation.world.submit(&JobSpec::new(group.clone(), job.shape), job.takes);
         *counts.entry(group).or_default() += 1;
         if index % 256 == 0 {
             progress(simulation.world.tally.completed);
@@ -141,6 +145,7 @@ pub fn replay(
             .map(|cpus| 3600.0 * all.core_hours / (cpus.max(1) as f64 * (end - start).as_secs_f64())),
         all,
         left: left.into_iter().filter(|waiting| matches!(waiting.subject, Subject::Jobs { .. })).collect(),
+        script_failures: simulation.script_failures.clone(),
         start,
         end,
         step_seconds: step.as_secs(),

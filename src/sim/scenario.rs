@@ -90,7 +90,7 @@ fn burst(random: &mut Rng, schedds: usize) -> Turn {
     let group = if quirk == Some(Quirk::Forged) { "forged" } else { pick(random, &GROUPS) };
     let shape = Resources { cpus: pick(random, &[1, 1, 2]), memory: pick(random, &[256, 1536]), ..Resources::NONE };
     let longest = pick(random, &[seconds(20), minutes(2), minutes(12)]);
-    let spec = JobSpec { group: group.into(), shape, schedd: random.usize(..schedds), quirk };
+    let spec = JobSpec { schedd: random.usize(..schedds), quirk, ..JobSpec::new(group.into(), shape) };
     Turn::Submit(spec, (0..random.usize(1..=6)).map(|_| up_to(random, longest)).collect())
 }
 
@@ -214,7 +214,12 @@ fn take(turn: Turn, simulation: &mut Simulation, backup: &mut Store) {
         Turn::Restore => simulation.befall(Mishap::Restore(backup.clone().into())),
         Turn::Request(group, cpus) => {
             let ask = Ask::Cpus { cpus, memory_per_cpu: 0 };
-            simulation.order(Order::File(Filing::new(group.into(), ask, minutes(3))));
+            let (spread, start) = match world.random.usize(..4) {
+                0 => (Spread::Gradual, Some(world.now + minutes(8))),
+                kind => ([Spread::Gradual, Spread::Together, Spread::OneSite][kind - 1], None),
+            };
+            let filing = Filing { spread, start, ..Filing::new(group.into(), ask, minutes(3)) };
+            simulation.order(Order::File(filing.into(), Role::Admin));
         }
         Turn::Dismiss { evicts } => {
             let name = world.random.choice(Vec::from_iter(world.vms.values().map(|vm| vm.made.name.clone())));

@@ -92,7 +92,7 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
 
     let stored = ["updraft.db", "updraft.db-wal"].map(|name| fs::read(world.path(name)).unwrap()).concat();
     assert!(!attempt(world.as_user(ALICE, "cat").arg(world.path("updraft.db-wal")), "").status.success());
-    let open = world.get("/metrics") + &world.get("/healthz");
+    let open = world.get("/metrics") + &*world.get("/healthz");
     assert!(!open.contains(ALICE) && !open.contains("root"), "{open}");
     let everything = format!("{}{}{open}{events}", String::from_utf8_lossy(&stored), world.log());
     assert!(callers[2..].iter().all(|(.., token)| !everything.contains(token)));

@@ -7,6 +7,7 @@ use serde_json::json;
 use updraft::{
     control::{Action, Call, Event, Reply},
     daemon::{Clock, Counters, Executor},
+    data::Catalogs,
     model::*,
     policy::Policy,
     pool::Pool,
@@ -238,7 +239,7 @@ impl System for Model {
 
     fn submit(&mut self) {
         let shape = Resources { cpus: 1, memory: 128, ..Resources::NONE };
-        self.0.submit(&JobSpec { group: "juno".into(), shape, schedd: 0, quirk: None }, minutes(600));
+        self.0.submit(&JobSpec::new("juno".into(), shape), minutes(600));
     }
 
     fn finish(&mut self) {
@@ -308,8 +309,9 @@ fn the_lab_keeps_the_contract() {
             site::open(&policy, &pool.identity).unwrap(),
             runtime.block_on(async { Store::new(&policy.database) }).unwrap(),
         );
+        let (counters, catalogs) = (Counters::new(&policy).unwrap(), Catalogs::open(&policy).unwrap());
         return keeps_the_contract(&mut Lab {
-            executor: Arc::new(Executor { counters: Counters::new(&policy).unwrap(), policy, pool, clouds, store }),
+            executor: Arc::new(Executor { counters, catalogs, policy, pool, clouds, store }),
             runtime,
             clock,
             began: clock.now(),

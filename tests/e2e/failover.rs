@@ -23,7 +23,7 @@ fn a_standby_serves_reads_and_takes_over_and_a_deposed_leader_does_nothing_more(
         second.status().workers.iter().any(|it| (it.worker.phase, it.jobs) == (Phase::Ready, Some(2)))
     });
     assert_says(&second.cli("status"), &["this broker stands by", &first.port.to_string()]);
-    assert_says(&(second.cli("events") + &second.cli("why 1.0") + &second.cli("usage")), &["ready", "is running on"]);
+    assert_says(&(second.cli("events") + &*second.cli("why 1.0") + &*second.cli("usage")), &["ready", "is running on"]);
     assert_says(&all_text(&second.attempt("pause")), &["only the leader takes changes", &first.port.to_string()]);
 
     // It wakes to a queue with jobs for which it knows of no worker.

@@ -159,7 +159,7 @@ fn dags_and_spooled_interactive_and_local_jobs_run_as_before() {
     wait_until("the interactive job to start", || {
         let matched =
             ["-constraint", "InteractiveJob && (RemoteHost ?: LastRemoteHost) =!= undefined", "-af", "UpdraftGroup"];
-        world.condor("condor_q", &[&["-allusers"], &matched[..]].concat()) + &world.condor("condor_history", &matched)
+        world.condor("condor_q", &[&["-allusers"], &matched[..]].concat()) + &*world.condor("condor_history", &matched)
             == "dyw\n"
     });
     shell.kill().unwrap();

@@ -65,17 +65,17 @@ fn no_secret_is_in_a_log_an_error_the_api_the_store_or_any_arguments() {
     seen +=
         &nova::http().get(world.url("/api/v1/whoami")).bearer_auth(format!("{token}x")).send().unwrap().text().unwrap();
     seen += &(world.get("/metrics")
-        + &postgres.lab(&["sql", "TABLE events; TABLE failures; TABLE gone_workers; TABLE templates; TABLE tokens"]));
+        + &*postgres.lab(&["sql", "TABLE events; TABLE failures; TABLE gone_workers; TABLE templates; TABLE tokens"]));
     seen += &String::from_utf8_lossy(&fs::read(format!("/proc/{}/cmdline", world.pid())).unwrap());
     postgres.lab(&["crash"]);
-    seen += &(world.cli(ROOT, "events", 1) + &world.cli(ROOT, "status", 0) + &world.cli(ROOT, "check --online", 1));
+    seen += &(world.cli(ROOT, "events", 1) + &*world.cli(ROOT, "status", 0) + &*world.cli(ROOT, "check --online", 1));
     world.kill();
-    seen += &(world.cli(ROOT, "serve", 1) + &world.cli(ROOT, "database backup /dev/null/b", 1));
+    seen += &(world.cli(ROOT, "serve", 1) + &*world.cli(ROOT, "database backup /dev/null/b", 1));
     world.configure(&format!("{}{policy}", postgres.key().replace("@127", "/@[127")));
     seen += &world.cli(ROOT, "check", 1);
     let arguments = fs::read_to_string(world.path("arguments")).unwrap();
     assert_says(&arguments, &["condor_token_create", "condor_drain"]);
-    seen += &(arguments + &world.log());
+    seen += &(arguments + &*world.log());
 
     let credential = nova::cloud_entry("cloud-a")["auth"]["application_credential_secret"].as_str().unwrap().to_owned();
     let mut secrets = vec![token, credential, postgres.password(), IN_SCRIPT.into()];

@@ -63,3 +63,17 @@ fn two_policies_are_shown_side_by_side_and_a_job_that_cannot_run_is_explained() 
     assert!(fixed("p95_wait") > 7200.0 && shared("p95_wait") < 3600.0, "{outcomes}");
     assert!((1.8..2.0).contains(&shared("lost_core_hours")), "four jobs lose about 28 minutes each: {outcomes}");
 }
+
+#[test]
+fn a_trace_on_a_fixed_pool_backfills_only_what_cannot_delay_the_head() {
+    let job = |at, cpus, takes| format!("1 {at} 0 {takes} {cpus} -1 -1 {cpus} {takes} -1 1 1 1 -1 1 1 -1 -1\n");
+    let trace = [job(0, 3, 100), job(1, 4, 100), job(2, 1, 1000), job(3, 1, 50), job(4, 5, 10)].concat();
+    for (order, waits) in [("fcfs", [0, 99, 198, 197]), ("EASY", [0, 99, 198, 0])] {
+        let mut simulate = std::process::Command::new(env!("CARGO_BIN_EXE_updraft"));
+        let text = succeed(simulate.args(["simulate", "-", "--cpus", "4", "--order", order, "--json"]), &trace);
+        let report: Value = serde_json::from_str(&text).unwrap();
+        let figures =
+            ["jobs", "skipped", "mean_wait_seconds", "max_wait_seconds"].map(|name| report[name].as_f64().unwrap());
+        assert_eq!(figures, [4.0, 1.0, f64::from(waits.iter().sum::<u32>()) / 4.0, 198.0], "{order}");
+    }
+}

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -19,6 +19,7 @@ use crate::{
     model::*,
     policy::Policy,
     sim::{
+        fixed_pool,
         replay::{Figures, Report, replay},
         workload::Workload,
         world::Setup,
@@ -29,10 +30,18 @@ use crate::{
 #[command(after_help = "Examples:
   condor_history -json -completedsince $(date -d '1 month ago' +%s) >month.json
   updraft simulate month.json --compare proposed.toml --html report.html
-  updraft simulate LPC-EGEE.swf.gz --map 2=biomed --map other=shared --flavor c8=8,16GiB")]
+  updraft simulate LPC-EGEE.swf.gz --map 2=biomed --map other=shared --flavor c8=8,16GiB
+  updraft simulate KTH-SP2.swf --cpus 100 --order easy")]
 pub struct Options {
     /// A Standard Workload Format trace or `condor_history -json` output, perhaps compressed with gzip or xz; `-` is stdin
     workload: PathBuf,
+    /// Take each record of a trace as a request for all its CPUs at once, on a fixed pool of so many. No configuration is read
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(conflicts_with_all = ["compare", "html", "map", "flavor", "boot_time", "cycle", "step"])]
+    cpus: Option<u64>,
+    /// How those requests take turns [default: smallest]
+    #[arg(long, requires = "cpus", ignore_case = true)]
+    order: Option<QueueOrder>,
     /// Another configuration, to show beside the first
     #[arg(long, value_name = "FILE")]
     compare: Option<PathBuf>,
@@ -72,13 +81,17 @@ struct Outcome {
 }
 
 pub async fn run(config: &Path, options: Options, json: bool) -> Result<()> {
-    let paths: Vec<_> = [config].into_iter().chain(options.compare.as_deref()).collect();
+    let paths: Vec<_> =
+        [config].into_iter().chain(options.compare.as_deref()).filter(|_| options.cpus.is_none()).collect();
     let policies = paths.iter().map(|path| Policy::load(path)).collect::<Result<Vec<_>>>()?;
     let workload = match options.workload.to_str() {
         Some("-") => Workload::read(std::io::stdin()),
         _ => std::fs::File::open(&options.workload).map_err(Into::into).and_then(Workload::read),
     };
     let workload = workload.with_context(|| format!("cannot read the workload {}", options.workload.display()))?;
+    if let Some(cpus) = options.cpus {
+        return on_fixed_pool(&workload, cpus, options.order.unwrap_or_default(), json);
+    }
     let mut inputs = Vec::new();
     for (path, policy) in paths.iter().zip(policies) {
         let of_this = || format!("for {}", path.display());
@@ -120,6 +133,30 @@ pub async fn run(config: &Path, options: Options, json: bool) -> Result<()> {
         std::fs::write(path, html::page(&heading, &outcomes))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
+    Ok(())
+}
+
+fn on_fixed_pool(workload: &Workload, cpus: u64, order: QueueOrder, json: bool) -> Result<()> {
+    let waits = fixed_pool::replay(workload, cpus, order);
+    ensure!(
+        waits.jobs > 0,
+        "no job has a requested time (a trace's field 9) and fits {}",
+        Dimension::Cpus.amount(cpus)
+    );
+    let wait = |wait: f64| roughly(seconds(wait.round() as u64));
+    super::print(match json {
+        true => serde_json::to_string(&waits)?,
+        false => format!(
+            "{} ({} left out) on {} in the order `{}`\nmean wait {}, longest {}, mean bounded slowdown {:.2}",
+            counted(waits.jobs, "job"),
+            grouped(waits.skipped),
+            Dimension::Cpus.amount(cpus),
+            label(&order),
+            wait(waits.mean_wait_seconds),
+            wait(waits.max_wait_seconds),
+            waits.mean_bounded_slowdown
+        ),
+    });
     Ok(())
 }
 
@@ -208,7 +245,9 @@ fn remarks(Outcome { config, report }: &Outcome) -> Vec<String> {
     });
     let more = (report.left.len() > 10)
         .then(|| format!("{config}: {} never ran in all", counted(report.all.never_ran, "job")));
-    cloud.into_iter().chain(left).chain(more).collect()
+    let scripts =
+        report.script_failures.iter().map(|it| format!("{config}: a policy script failed, and was ignored: {it}"));
+    cloud.into_iter().chain(left).chain(more).chain(scripts).collect()
 }
 
 fn in_words(outcomes: &[Outcome]) -> String {

@@ -50,7 +50,7 @@ impl Render for Plot<'_> {
         let layers = self.layers.iter().map(|(name, values)| {
             let below = self.path(floor.iter().copied().enumerate().rev(), top);
             floor.iter_mut().zip(*values).for_each(|(sum, value)| *sum += value);
-            (name, self.path(floor.iter().copied().enumerate(), top) + &below)
+            (name, self.path(floor.iter().copied().enumerate(), top) + &*below)
         });
         html! {
             h3 { (self.title) }

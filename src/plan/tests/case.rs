@@ -108,6 +108,8 @@ impl Case {
             is_only_reported: false,
             is_kept: false,
             was_just_wanted: false,
+            hold: Hold::Loose,
+            favour: Favour::default(),
             booted_for: vec![],
         };
         self.snapshot.rooms.push(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None });

@@ -49,7 +49,7 @@ impl Role {
                 let (roster, map) = (Roster::new(policy, unix), home.join(MAP).to_string_lossy().into_owned());
                 ensure!(!map.contains(char::is_control), "HTCondor's configuration cannot name {map:?}");
                 files.push((MEMBERS.to_owned(), serde_json::to_string_pretty(unix)? + "\n"));
-                files.push((MAP.to_owned(), HEADER.to_owned() + &schedd::map(&roster)));
+                files.push((MAP.to_owned(), HEADER.to_owned() + &*schedd::map(&roster)));
                 schedd::configuration(policy, &roster, &map)
             }
             Self::Collector => include_str!("../templates/collector.conf").to_owned(),
@@ -150,7 +150,7 @@ pub fn render(policy: &Policy, unix: &UnixGroups, out: &Path, home: &Path) -> Re
     files.extend(policy.resource_groups().map(|(name, group)| {
         (
             format!("worker-{name}.conf"),
-            HEADER.to_owned() + &machine::for_group(policy.hook.stage, name, &group.guests_make_way.to_string()),
+            HEADER.to_owned() + &*machine::for_group(policy.hook.stage, name, &group.guests_make_way.to_string()),
         )
     }));
     let write = |(name, text): (String, String)| {

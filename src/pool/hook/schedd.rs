@@ -217,6 +217,23 @@ fn for_workers() -> String {
     .concat()
 }
 
+/// It has no `?:` either.
+fn for_data(machines_at: &str) -> String {
+    let site = format!("ifThenElse(TARGET.UpdraftSite =?= undefined, \"{machines_at}\", TARGET.UpdraftSite)");
+    transform(
+        "A job that names datasets or an output matches only at the sites that the broker clears it for.",
+        "UpdraftData",
+        &[
+            "REQUIREMENTS (UpdraftDatasets =!= undefined || UpdraftOutput =!= undefined) \
+             && !regexp(\"UpdraftIsCleared\", unparse(Requirements))",
+            "COPY Requirements UpdraftRequirements",
+            "SET UpdraftSites \"\"",
+            &format!("SET UpdraftIsCleared stringListMember({site}, MY.UpdraftSites)"),
+            "SET Requirements MY.UpdraftRequirements && MY.UpdraftIsCleared",
+        ],
+    )
+}
+
 /// All that does not depend on who the users are, or on where the map is.
 fn rules(policy: &Policy) -> String {
     let mut members = policy.groups.values().flat_map(|group| &group.members);
@@ -226,6 +243,7 @@ fn rules(policy: &Policy) -> String {
         stamps.then(|| stamping(by_domain)),
         enforces.then(|| enforcing(by_domain)),
         (stamps && !policy.sites.is_empty()).then(for_workers),
+        (stamps && policy.minds_data()).then(|| for_data(&policy.data.machines_at)),
     ];
     parts.into_iter().flatten().collect()
 }

@@ -40,12 +40,12 @@ impl Screen<'_> {
         let open = Vec::from_iter(broker.requests(None, false).filter(|it| self.shows(Some(&it.filing.group))));
         let row = |RequestStatus { request, state, ready, until, .. }| {
             let Filed { id, by, filing: Filing { group, ask, .. }, .. } = &request;
-            let left = until.map_or(request.duration(), |until| until - self.status.now);
+            let left = until.map_or(request.duration(), |until| (until - self.status.now).min(request.duration()));
             let question = format!("Cancel request {id} of {group} for {ask}? Running jobs go on.");
             html! { tr id=(id) {
                 (cell("Request", why(id, id)))
                 (cell("Group", &**group))
-                (cell("For", ask.to_string()))
+                (cell("For", request.filing.to_string()))
                 (cell("State", pill(if state == RequestState::Filled { Tone::Good } else { Tone::Busy }, &label(&state))))
                 (cell("Ready", ask.amount(ready)))
                 (cell("Time left", roughly(left)))

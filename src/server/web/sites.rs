@@ -45,6 +45,7 @@ impl Screen<'_> {
                     div { dt { "joins in" } dd { (site.boot_seconds.map_or("not known".into(), |time| roughly(seconds(time)))) } }
                     div { dt { "quota" } dd { (quota.as_deref().unwrap_or("none")) } }
                 }
+                @if let Some(storage) = site.storage { p { small { "Storage: " (storage) } } }
                 ul.faults {
                     @if let Some(error) = &site.error { li { (error) } }
                     @for failure in failures.take(MOST_FAILURES) {

@@ -2,14 +2,13 @@
 
 use super::*;
 
-fn filing(after: &[(&FiledId, bool)]) -> Order {
+fn filing(after: &[(&FiledId, bool)]) -> Filing {
     let after = after.iter().map(|&(id, needs_success)| Dependency { id: id.clone(), needs_success }).collect();
-    Order::File(Filing { after, ..Filing::new("juno".into(), Ask::Cpus { cpus: 1, memory_per_cpu: 0 }, minutes(10)) })
+    Filing { after, ..cpus("juno", 1, minutes(10)) }
 }
 
 fn file(scene: &mut Scene, after: &[(&FiledId, bool)]) -> FiledId {
-    scene.run(seconds(5));
-    scene.ask(filing(after)).unwrap()
+    scene.file(filing(after))
 }
 
 #[test]
@@ -43,7 +42,7 @@ fn a_failure_cancels_all_that_needed_a_success_and_says_why() {
     assert!(why.ends_with(&format!("as request {second} has not succeeded")), "{why}");
 
     for (earlier, words) in [(first, "has not succeeded"), ("r-none".into(), "there is no request")] {
-        let refusal = scene.order(filing(&[(&earlier, true)])).unwrap().unwrap_err();
+        let refusal = scene.try_to_file(filing(&[(&earlier, true)]), Role::Manager).unwrap_err();
         assert!(refusal.to_string().contains(words), "{refusal}");
     }
 }

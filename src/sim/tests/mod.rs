@@ -1,6 +1,7 @@
 //! The core in the simulator. Any test here also fails if a promise is broken on the way.
 
 mod brakes;
+mod data;
 mod dependencies;
 mod field_demand;
 mod field_leaks;
@@ -11,8 +12,11 @@ mod leading;
 mod ordering;
 mod placing;
 mod preempting;
+mod reserving;
 mod scene;
+mod scripts;
 mod thrift;
+mod together;
 mod workers;
 
 pub use self::scene::*;

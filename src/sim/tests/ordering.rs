@@ -5,7 +5,7 @@ use super::*;
 fn file(scene: &mut Scene, cpus: u64, hours: u64) -> FiledId {
     scene.run(seconds(5));
     let ask = Ask::Cpus { cpus, memory_per_cpu: 0 };
-    scene.ask(Order::File(Filing::new("juno".into(), ask, minutes(60 * hours)))).unwrap()
+    scene.ask(Order::File(Filing::new("juno".into(), ask, minutes(60 * hours)).into(), Role::Manager)).unwrap()
 }
 
 pub fn pause(scene: &mut Scene, act: Act) {

@@ -28,12 +28,11 @@ pub fn schedd() -> Service {
 }
 
 pub fn job(group: &str) -> JobSpec {
-    JobSpec {
-        group: group.into(),
-        shape: Resources { cpus: 1, memory: 128, ..Resources::NONE },
-        schedd: 0,
-        quirk: None,
-    }
+    JobSpec::new(group.into(), Resources { cpus: 1, memory: 128, ..Resources::NONE })
+}
+
+pub fn cpus(group: &str, cpus: u64, lasts: Duration) -> Filing {
+    Filing::new(group.into(), Ask::Cpus { cpus, memory_per_cpu: 0 }, lasts)
 }
 
 pub fn quirky(quirk: Quirk) -> JobSpec {
@@ -56,6 +55,15 @@ impl DerefMut for Scene {
 }
 
 impl Scene {
+    /// `main` comes first by name, so it would win a tie.
+    pub fn two_sites(main: &str, other: &str) -> Self {
+        Self::new(&format!("{main}|[group.dyw]\n[site.other]\nkind = 'openstack'\nimage = 'i'\n{other}"))
+    }
+
+    pub fn servers(&self) -> [usize; 2] {
+        ["main", "other"].map(|site| self.servers_at(site))
+    }
+
     /// The keys are juno's, and may go on with other tables. Any before a `|` are the site's.
     pub fn new(keys: &str) -> Self {
         Self::with(keys, |_| {})
@@ -153,6 +161,28 @@ impl Scene {
 
     pub fn ask(&mut self, order: Order) -> Option<FiledId> {
         self.order(order).unwrap().unwrap()
+    }
+
+    /// As a manager, once the flavors have been read.
+    pub fn file(&mut self, filing: Filing) -> FiledId {
+        self.try_to_file(filing, Role::Manager).unwrap()
+    }
+
+    pub fn try_to_file(&mut self, filing: Filing, role: Role) -> Result<FiledId, Refusal> {
+        self.run(seconds(5));
+        self.order(Order::File(filing.into(), role)).unwrap().map(Option::unwrap)
+    }
+
+    pub fn state(&self, id: &FiledId) -> RequestState {
+        self.request(id).state
+    }
+
+    pub fn why_waiting(&self, id: &FiledId) -> Vec<Reason> {
+        self.request(id).waiting.into_iter().map(|waiting| waiting.reason).collect()
+    }
+
+    pub fn servers_at(&self, site: &str) -> usize {
+        self.world.vms.values().filter(|vm| &*vm.made.offer.site == site).count()
     }
 
     /// The server that a job is on.

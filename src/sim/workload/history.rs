@@ -90,6 +90,8 @@ fn job(ad: &BTreeMap<String, Value>, workload: &mut Workload) -> Result<()> {
     let numbers = Numbers {
         submitted: number("QDate").with_context(|| needed("QDate"))?,
         takes,
+        asked: 0.0,
+        user: -1,
         // A request may be an expression, and then what it was given is the best guide.
         cpus: number("RequestCpus").or(number("CpusProvisioned")).unwrap_or(1.0).max(1.0),
         memory: number("RequestMemory").or(number("MemoryProvisioned")).unwrap_or(0.0),

@@ -34,6 +34,10 @@ pub enum Origin {
 pub struct Record {
     pub submitted: Timestamp,
     pub takes: Duration,
+    /// The time that it asked for, or zero.
+    pub asked: Duration,
+    /// A trace's number for its owner.
+    pub user: i64,
     pub shape: Resources,
     /// An index into the workload's origins.
     pub origin: usize,
@@ -52,6 +56,8 @@ pub struct Workload {
 struct Numbers {
     submitted: f64,
     takes: f64,
+    asked: f64,
+    user: i64,
     cpus: f64,
     memory: f64,
     gpus: f64,
@@ -80,7 +86,8 @@ impl Workload {
         Ok(workload)
     }
 
-    fn add(&mut self, origin: Origin, Numbers { submitted, takes, cpus, memory, gpus }: Numbers) -> Result<()> {
+    fn add(&mut self, origin: Origin, numbers: Numbers) -> Result<()> {
+        let Numbers { submitted, takes, asked, user, cpus, memory, gpus } = numbers;
         if takes <= 0.0 || cpus <= 0.0 {
             self.skipped += 1;
             return Ok(());
@@ -96,7 +103,15 @@ impl Workload {
         let (shape, next) =
             (Resources { cpus: cpus.ceil() as u64, memory, disk: 0, gpus: gpus.ceil() as u64 }, self.origins.len());
         let (submitted, takes) = (Timestamp((1000.0 * submitted) as i64), Duration::from_secs_f64(takes));
-        self.jobs.push(Record { submitted, takes, shape, origin: *self.origins.entry(origin).or_insert(next) });
+        let asked = Duration::from_secs_f64(asked.clamp(0.0, LONGEST.as_secs_f64()));
+        self.jobs.push(Record {
+            submitted,
+            takes,
+            asked,
+            user,
+            shape,
+            origin: *self.origins.entry(origin).or_insert(next),
+        });
         Ok(())
     }
 }

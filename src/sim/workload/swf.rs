@@ -46,12 +46,20 @@ fn job(line: &str, start: f64, workload: &mut Workload) -> Result<()> {
         })
     };
     let fields = line.split_whitespace().map(field).collect::<Result<Vec<_>>>()?;
-    let &[_, submitted, _, takes, allocated, _, _, requested, _, kib_each, _, _, group, _, _, _, _, _] = &fields[..]
+    let &[_, submitted, _, takes, allocated, _, _, requested, asked, kib_each, _, user, group, _, _, _, _, _] =
+        &fields[..]
     else {
         return Err(anyhow!("it has {} fields, and a job has 18", fields.len()));
     };
     let cpus = if requested > 0.0 { requested } else { allocated };
-    let numbers =
-        Numbers { submitted: start + submitted, takes, cpus, memory: cpus * kib_each.max(0.0) / 1024.0, gpus: 0.0 };
+    let numbers = Numbers {
+        submitted: start + submitted,
+        takes,
+        asked,
+        user: user as i64,
+        cpus,
+        memory: cpus * kib_each.max(0.0) / 1024.0,
+        gpus: 0.0,
+    };
     workload.add(Origin::Numbered(group as i64), numbers)
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -21,6 +22,17 @@ pub struct JobSpec {
     pub shape: Resources,
     pub schedd: usize,
     pub quirk: Option<Quirk>,
+    pub data: Option<Arc<JobData>>,
+}
+
+impl JobSpec {
+    pub fn new(group: GroupName, shape: Resources) -> Self {
+        Self { group, shape, schedd: 0, quirk: None, data: None }
+    }
+
+    pub fn needing(self, needs: Needs) -> Self {
+        Self { data: Some(JobData { needs: Ok(needs), cleared: BTreeSet::new() }.into()), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +119,14 @@ impl Jobs {
         self.schedds[self.class_of(job).spec.schedd] == *schedd
     }
 
+    /// For a job that is on no slot.
+    pub(super) fn move_to(&mut self, job: usize, class: usize) {
+        let status = self.all[job].status;
+        self.set(job, |job| job.status = Status::Removed);
+        self.all[job].class = class;
+        self.set(job, |job| job.status = status);
+    }
+
     /// Keeps the sets above true.
     pub fn set(&mut self, index: usize, change: impl FnOnce(&mut Job)) {
         let job = &mut self.all[index];
@@ -131,8 +151,8 @@ fn id(job: usize) -> String {
 }
 
 impl World {
-    pub fn submit(&mut self, spec: &JobSpec, takes: Duration) -> usize {
-        let jobs = &mut self.jobs;
+    pub(super) fn class_for(&mut self, spec: &JobSpec) -> usize {
+        let (data, jobs) = (self.data_of(spec).cloned(), &mut self.jobs);
         if !jobs.by_spec.contains_key(spec) {
             let runs_on = self.setup.policy.groups[&spec.group].runs_on.clone();
             let owner = if spec.quirk == Some(Quirk::Forged) { "(nobody)" } else { &spec.group };
@@ -148,12 +168,18 @@ impl World {
                 shape: Some(spec.shape),
                 foreign_universe: None,
                 draws: Draws { limits, accounting: None },
-                ad: "".into(),
+                data,
+                ad: jobs.classes.len().to_string().into(),
             };
             jobs.by_spec.insert(spec.clone(), jobs.classes.len());
             jobs.classes.push(Class { spec: spec.clone(), runs_on, idle: BTreeSet::new(), running: 0, shown });
         }
-        let (class, now, index) = (jobs.by_spec[spec], self.now, jobs.all.len());
+        jobs.by_spec[spec]
+    }
+
+    pub fn submit(&mut self, spec: &JobSpec, takes: Duration) -> usize {
+        let (class, now, jobs) = (self.class_for(spec), self.now, &mut self.jobs);
+        let index = jobs.all.len();
         jobs.all.push(Job {
             class,
             submitted: now,
@@ -209,7 +235,8 @@ impl World {
         let (classes, running, held): (Vec<_>, _, Vec<_>) =
             (waiting.into_iter().map(show).collect(), running.collect(), held.collect());
         let service = Service::Schedd(schedd.clone());
-        Queue { newest, classes: self.as_answered(&service, classes), running, held: self.as_answered(&service, held) }
+        let (classes, held) = (self.as_answered(&service, classes), self.as_answered(&service, held));
+        Queue { newest, classes, running, held, producers: self.producers(schedd) }
     }
 
     /// The jobs of these schedds that they own up to.

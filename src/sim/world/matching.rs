@@ -97,7 +97,8 @@ impl World {
     fn admits(&self, vm: u64, class: usize) -> bool {
         let (vm, class) = (&self.vms[&vm], &self.jobs.classes[class]);
         let (group, shape, (first_call, lasts)) = (&vm.made.offer.group, class.spec.shape, vm.first_call);
-        vm.startd.as_ref().is_some_and(|startd| {
+        let is_cleared = self.data_of(&class.spec).is_none_or(|data| data.cleared.contains(&vm.made.offer.site));
+        vm.startd.as_ref().filter(|_| is_cleared).is_some_and(|startd| {
             let is_called = (class.home() == group && first_call.fits_in(shape))
                 || !startd.slots.is_empty()
                 || self.now - startd.since > lasts;
@@ -112,7 +113,8 @@ impl World {
         let slot = (1..).find(|number| !startd.slots.contains_key(number)).unwrap_or_default();
         startd.slots.insert(slot, (index, claimed));
         startd.free = startd.free - spec.shape;
-        let (place, now) = (Some((vm_index, vm.made.name.clone(), slot)), self.now);
+        let (place, site, now) = (Some((vm_index, vm.made.name.clone(), slot)), vm.made.offer.site.clone(), self.now);
+        self.use_data(&spec, &site);
         self.jobs.set(index, |job| {
             (job.status, job.place, job.started, job.starts, job.is_leaving) =
                 (JobStatus::Running, place, now, job.starts + 1, false)

@@ -2,6 +2,7 @@
 //! `tests/e2e/contract.rs` checks, and it notes each promise that an action breaks.
 
 mod cloud;
+mod data;
 mod jobs;
 mod matching;
 mod startd;
@@ -80,6 +81,7 @@ pub struct World {
     /// The collector's.
     pub ads: BTreeMap<WorkerName, Ad>,
     pub jobs: Jobs,
+    pub data: data::Data,
     pub tally: Tally,
     /// The promises that have been broken, in words.
     pub broken: Vec<String>,
@@ -113,6 +115,7 @@ impl World {
             vms: BTreeMap::new(),
             ads: BTreeMap::new(),
             jobs,
+            data: Default::default(),
             broken: Vec::new(),
             changes: 0,
             random: fastrand::Rng::with_seed(seed),
@@ -211,6 +214,12 @@ impl World {
                 self.call_schedd(call);
                 Event::ScheddCalled(schedd, Ok(()))
             }
+            Action::Clear(schedd, clearances) => {
+                clearances.into_iter().for_each(|clearance| self.clear(clearance));
+                Event::Cleared(schedd, Ok(()))
+            }
+            Action::LookUp(name) => Event::Dataset(name.clone(), Ok(self.data.datasets.get(&name).cloned())),
+            Action::ReadSpace(site) => Event::Space(site.clone(), Ok(self.data.free.get(&site).copied().unwrap_or(0))),
             Action::Close(slot, _) => Event::Closed(slot, Err("there are no physical machines".into())),
             Action::Kill(slot) => Event::Killed(slot.clone(), self.kill(&slot)),
             Action::Reschedule => {

@@ -1,6 +1,7 @@
 //! Each test gets a pool and a broker of its own. They share one cloud, under different names.
 
 pub mod browser;
+pub mod catalogs;
 mod hook;
 pub mod nova;
 pub mod postgres;
@@ -379,7 +380,8 @@ impl Drop for World {
             eprintln!("{}\n{}", self.log(), all_text(&attempt(&mut self.updraft(&["status"]), "")));
         }
         self.kill();
-        for worker in fs::read_dir(self.path("workers/here")).into_iter().flatten().flatten() {
+        let sites = fs::read_dir(self.path("workers")).into_iter().flatten().flatten();
+        for worker in sites.flat_map(|site| fs::read_dir(site.path())).flatten().flatten() {
             let pid = fs::read_to_string(worker.path().join("pid")).unwrap_or_default();
             let is_alive =
                 || fs::read_link(format!("/proc/{}/cwd", pid.trim())).is_ok_and(|cwd| cwd.starts_with(worker.path()));

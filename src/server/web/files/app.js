@@ -128,13 +128,15 @@ function fileRequest() {
   fields.flavor.onchange();
   // The same for each try, so that one whose answer was lost is not filed twice.
   const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
-  open(dialog, async ({ group, amount, flavor, memory, duration, priority, after, afterAny }) => {
+  open(dialog, async ({ group, amount, flavor, memory, duration, priority, after, afterAny, start, spread, datasets, locality, output }) => {
     const ids = (field) => field.value.split(/[\s,]+/).filter(Boolean);
     const ask = flavor.value
       ? { flavor: flavor.value, count: amount.valueAsNumber }
       : { cpus: amount.valueAsNumber, memory_per_cpu: memory.value.trim() || null };
     const order = { priority: priority.valueAsNumber, after: ids(after), after_any: ids(afterAny) };
-    const body = { ...ask, ...order, group: group.value, duration: duration.value };
+    const time = { start: start.value ? new Date(start.value).toISOString() : null, spread: spread.value };
+    const data = { datasets: ids(datasets), locality: locality.value, output: output.value.trim() || null };
+    const body = { ...ask, ...order, ...time, ...data, group: group.value, duration: duration.value };
     const { id } = await (await call("api/v1/requests", { method: "POST", body, headers })).json();
     return `Filed ${id}.`;
   });

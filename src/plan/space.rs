@@ -1,0 +1,38 @@
+//! How much more output each site's storage can be promised.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Request;
+use crate::model::{Reason, SiteName};
+
+/// In MiB. Sites may share a storage, and one that has none takes no producer.
+#[derive(Clone, Debug, Default)]
+pub struct Space {
+    pub storages: BTreeMap<SiteName, SiteName>,
+    pub free: BTreeMap<SiteName, u64>,
+}
+
+impl Space {
+    /// How many times the request's output fits at a site.
+    pub fn room_for(&self, request: &Request<'_>, site: &SiteName) -> u64 {
+        match request.output {
+            0 => u64::MAX,
+            each => self.storages.get(site).map_or(0, |storage| self.free[storage] / each),
+        }
+    }
+
+    pub fn book(&mut self, request: &Request<'_>, site: &SiteName, count: u64) {
+        if let Some(free) = self.storages.get(site).and_then(|storage| self.free.get_mut(storage)) {
+            *free = free.saturating_sub(request.output.saturating_mul(count));
+        }
+    }
+
+    /// How many times its output fits at all its sites together, and what stops the next.
+    pub fn room_in_all(&self, request: &Request<'_>) -> (u64, Reason) {
+        let own = self.storages.iter().filter(|(site, _)| request.may_use(site)).map(|(_, storage)| storage);
+        let own = BTreeSet::from_iter(own);
+        let (free, needs) = (own.iter().map(|&storage| self.free[storage]), request.output);
+        let left = free.clone().map(|free| free % needs).max().unwrap_or(0);
+        (free.map(|free| free / needs).sum(), Reason::Storage { needs, free: left })
+    }
+}
