@@ -154,7 +154,7 @@ impl Broker {
             worker.free = Some(free);
         }
         self.breakers.prove(&worker.record, Duration::ZERO);
-        (worker.joined, worker.is_blamed) = (Some(self.now).filter(|_| worker.is_timed), false);
+        (worker.joined, worker.is_blamed) = (worker.is_timed.then_some(self.now), false);
         self.pool.wants_reschedule = true;
         worker.spare_since = worker.spare_since.and(Some(self.now));
         worker.enter(Phase::Ready, self.now, &mut self.effects);

@@ -250,8 +250,7 @@ impl<'s> Pass<'_, 's> {
             if self.givers.make_room(self.ledger, &need, step) {
                 let Some(load) = pack::least_waste(&[offer], requests, lead) else { return false };
                 self.promise(line, &load, step);
-                line.last_promise =
-                    Some((load, step)).filter(|_| is_for_jobs && !has_room_now && step != Step::TakeTurn);
+                line.last_promise = (is_for_jobs && !has_room_now && step != Step::TakeTurn).then_some((load, step));
                 return true;
             }
             line.hopeless[index] |= if is_for_jobs { step.bit() } else { 0 };

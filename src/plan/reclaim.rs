@@ -207,7 +207,7 @@ impl<'r> Givers<'r> {
                     None => list.spent.extend(compares_shares.then_some((share, donor))),
                 }
             }
-            kinds.extend(Some(kind).filter(|_| best.is_some()));
+            kinds.extend(best.is_some().then_some(kind));
         }
         let ((.., index), ground) = best?;
         (!self.donors.lacks_costs || self.donors.givers[index].is_idle()).then_some((index, ground))

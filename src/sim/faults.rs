@@ -112,11 +112,12 @@ impl World {
         let (lands_after, error) = match trouble {
             None | Some(Trouble::Slow(_) | Trouble::Blank | Trouble::Partial) => (Some(there), None),
             Some(Trouble::Hanging) => {
-                let lands_after = Some(self.some_of(DEADLINE)).filter(|_| self.random.bool());
+                let delay = self.some_of(DEADLINE);
+                let lands_after = self.random.bool().then_some(delay);
                 return Fate { lands_after, answered_after: DEADLINE, error: lost() };
             }
             Some(Trouble::LosesReplies) => (Some(there), lost()),
-            Some(Trouble::Answers(500..)) => (Some(there).filter(|_| self.random.bool()), lost()),
+            Some(Trouble::Answers(500..)) => (self.random.bool().then_some(there), lost()),
             Some(Trouble::Answers(429)) => refused(SiteErrorKind::SlowDown(minutes(2)), "429 Too Many Requests"),
             Some(Trouble::Answers(403)) => {
                 refused(SiteErrorKind::OverQuota, "403 Forbidden Maximum number of ports exceeded")

@@ -1,6 +1,6 @@
 //! The report as one page, which needs no script and no other file.
 
-use maud::{DOCTYPE, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::{
     COLUMNS, Outcome,
@@ -30,7 +30,7 @@ pub fn page(heading: &str, outcomes: &[Outcome]) -> String {
             meta charset="utf-8";
             meta name="viewport" content="width=device-width, initial-scale=1";
             title { "updraft simulate" }
-            style { (PreEscaped(include_str!("report.css"))) }
+            style { (Html::from_already_escaped_const(include_str!("report.css"))) }
             h1 { "updraft simulate" }
             p { (heading) }
             ul { @for remark in outcomes.iter().flat_map(remarks) { li { (remark) } } }

@@ -1,6 +1,6 @@
 //! A stacked plot over time, as SVG.
 
-use maud::{Markup, Render, html};
+use maud::{Output, ToHtml, html};
 
 use crate::model::{Timestamp, grouped, seconds};
 
@@ -42,8 +42,8 @@ impl Plot<'_> {
     }
 }
 
-impl Render for Plot<'_> {
-    fn render(&self) -> Markup {
+impl ToHtml for Plot<'_> {
+    fn append_html_to(&self, output: &mut Output) {
         let unit = 10_f64.powf((self.highest / 4.0).log10().floor()).max(1.0);
         let tick = (self.highest / 4.0 / unit).ceil() * unit;
         let (top, mut floor) = (4.0 * tick, vec![0.0; self.points]);
@@ -52,7 +52,7 @@ impl Render for Plot<'_> {
             floor.iter_mut().zip(*values).for_each(|(sum, value)| *sum += value);
             (name, self.path(floor.iter().copied().enumerate(), top) + &*below)
         });
-        html! {
+        output.push(html! {
             h3 { (self.title) }
             svg role="img" aria-label=(self.title) viewBox={ "-50 -10 " (WIDTH + 90.0) " " (HEIGHT + 35.0) } {
                 @for part in [0.0, 0.25, 0.5, 0.75, 1.0] {
@@ -68,6 +68,6 @@ impl Render for Plot<'_> {
                     polyline points=(self.path(line.iter().copied().enumerate(), top)) {}
                 }
             }
-        }
+        });
     }
 }

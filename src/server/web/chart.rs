@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 /// `parts` are laid end to end, each with its class.
-pub fn bar(parts: &[(&str, u64)], mark: Option<u64>, whole: u64) -> Markup {
+pub fn bar(parts: &[(&str, u64)], mark: Option<u64>, whole: u64) -> Html {
     let percent = |amount: u64| format!("{:.2}%", (100.0 * amount as f64 / whole.max(1) as f64).min(100.0));
     let starts = parts.iter().scan(0, |end, (_, amount)| Some(std::mem::replace(end, *end + amount)));
     html! {
@@ -26,7 +26,7 @@ pub fn over_time(
     limit: Option<u64>,
     top: u64,
     words: &str,
-) -> Markup {
+) -> Html {
     let y = |value: u64| format!("{:.1}", 100.0 - 94.0 * value as f64 / top.max(1) as f64);
     let outline = |values: &[u64]| {
         let mut path = String::new();

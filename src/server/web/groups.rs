@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::{
     Screen, chart,
@@ -15,7 +15,7 @@ const MOST_CARDS: usize = 12;
 const RESOURCES: [Dimension; 4] = [Dimension::Cpus, Dimension::Memory, Dimension::Gpus, Dimension::Workers];
 
 impl Screen<'_> {
-    pub fn groups(&self, history: &History) -> Markup {
+    pub fn groups(&self, history: &History) -> Html {
         let resource = self.resource();
         let mut groups = Vec::from_iter(self.status.groups.iter().filter(|group| self.shows(Some(&group.name))));
         let total = groups.len();
@@ -40,7 +40,7 @@ impl Screen<'_> {
         section("groups", "Groups", controls, body)
     }
 
-    fn group(&self, group: &GroupStatus, history: &History) -> Markup {
+    fn group(&self, group: &GroupStatus, history: &History) -> Html {
         let (resource, span) = (self.resource(), self.choices.span.words());
         let (used, limit) = (group.usage.get(resource), group.limit.get(resource));
         let guarantee = Some(group.guarantee.get(resource)).filter(|&amount| amount > 0);

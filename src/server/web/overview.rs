@@ -1,6 +1,6 @@
 //! The top of the page: what needs a look, and the totals.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::{Screen, chart::bar, widgets::*};
 use crate::model::*;
@@ -8,7 +8,7 @@ use crate::model::*;
 const MOST_WARNINGS: usize = 5;
 
 impl Screen<'_> {
-    pub fn overview(&self) -> Markup {
+    pub fn overview(&self) -> Html {
         let (Status { broker, dry_run, groups, sites, waiting, evictions, .. }, resource) =
             (self.status, self.resource());
         let warnings = Vec::from_iter(self.status.warnings());
@@ -24,7 +24,7 @@ impl Screen<'_> {
             .map(|wanted| jobs.clone().filter(|it| it.reason.is_granted() == wanted).map(|it| it.count).sum::<u64>());
         let [leaving, requeued] = [EvictionState::Leaving, EvictionState::Waiting]
             .map(|state| evictions.iter().filter(|eviction| eviction.state == state).count() as u64);
-        let tile = |title: &str, figure: String, bar: Markup, detail: String| {
+        let tile = |title: &str, figure: String, bar: Html, detail: String| {
             html! { div.panel.tile { h2 { (title) } p.figure { (figure) } (bar) p.detail { (detail) } } }
         };
         html! {

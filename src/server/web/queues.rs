@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::{Screen, widgets::*};
 use crate::{control::Broker, model::*};
 
 impl Screen<'_> {
-    pub fn queues(&self) -> Markup {
+    pub fn queues(&self) -> Html {
         let mut waiting = Vec::from_iter(self.status.waiting.iter().filter(|it| self.shows(it.group.as_ref())));
         waiting.sort_by_key(|waiting| Reverse(waiting.count));
         let row = |waiting: &&Waiting| {
@@ -36,7 +36,7 @@ impl Screen<'_> {
         section("queues", "Queues", html! {}, table(&columns, rows, waiting.len(), "Nothing is waiting."))
     }
 
-    pub fn requests(&self, broker: &Broker) -> Markup {
+    pub fn requests(&self, broker: &Broker) -> Html {
         let open = Vec::from_iter(broker.requests(None, false).filter(|it| self.shows(Some(&it.filing.group))));
         let row = |RequestStatus { request, state, ready, until, .. }| {
             let Filed { id, by, filing: Filing { group, ask, .. }, .. } = &request;
@@ -67,7 +67,7 @@ impl Screen<'_> {
         section("requests", "Requests", controls, table(&columns, rows, open.len(), "No request is open."))
     }
 
-    pub fn evictions(&self) -> Markup {
+    pub fn evictions(&self) -> Html {
         let recent = Vec::from_iter(self.status.recent_evictions().filter(|it| self.shows(Some(&it.group))));
         let row = |Eviction { job, group, at, claimant, work_lost, state, .. }: &Eviction| {
             let tone = match state {

@@ -1,6 +1,6 @@
 //! Each site's health, and the workers that have lately failed.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::{Screen, chart::bar, widgets::*};
 use crate::model::*;
@@ -8,7 +8,7 @@ use crate::model::*;
 const MOST_FAILURES: usize = 3;
 
 impl Screen<'_> {
-    pub fn sites(&self) -> Markup {
+    pub fn sites(&self) -> Html {
         let body = html! {
             div.cards { @for site in &self.status.sites { (self.site(site)) } }
             @if self.status.sites.is_empty() { p.panel.empty { "No site is configured." } }
@@ -16,7 +16,7 @@ impl Screen<'_> {
         section("sites", "Sites", html! {}, body)
     }
 
-    fn site(&self, site: &SiteStatus) -> Markup {
+    fn site(&self, site: &SiteStatus) -> Html {
         let resource = self.resource();
         let (used, capacity) = (site.usage.get(resource), site.capacity.get(resource));
         let health = match site {

@@ -1,13 +1,13 @@
 //! The pieces that the sections share. A control with `form="choices"` is sent with each fetch.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use crate::model::*;
 
 /// Of each list. A group's own page, or the CLI, has the rest.
 pub const MOST_ROWS: usize = 25;
 
-pub fn section(id: &str, title: &str, controls: Markup, body: Markup) -> Markup {
+pub fn section(id: &str, title: &str, controls: Html, body: Html) -> Html {
     html! {
         section id=(id) aria-labelledby={ (id) "-title" } {
             header { h2 id={ (id) "-title" } { (title) } div.controls { (controls) } }
@@ -17,7 +17,7 @@ pub fn section(id: &str, title: &str, controls: Markup, body: Markup) -> Markup 
 }
 
 /// On a phone each row is a card, and [`cell`] names its values.
-pub fn table(columns: &[&str], rows: Vec<Markup>, total: usize, if_empty: &str) -> Markup {
+pub fn table(columns: &[&str], rows: Vec<Html>, total: usize, if_empty: &str) -> Html {
     html! {
         div.panel {
             @if rows.is_empty() { p.empty { (if_empty) } } @else {
@@ -31,12 +31,12 @@ pub fn table(columns: &[&str], rows: Vec<Markup>, total: usize, if_empty: &str) 
     }
 }
 
-pub fn cell(column: &str, value: impl maud::Render) -> Markup {
+pub fn cell(column: &str, value: impl maud::ToHtml) -> Html {
     html! { td data-column=(column) { (value) } }
 }
 
 /// Each option is a value and its words.
-pub fn select<'o>(name: &str, label: &str, chosen: &str, options: impl Iterator<Item = (&'o str, &'o str)>) -> Markup {
+pub fn select<'o>(name: &str, label: &str, chosen: &str, options: impl Iterator<Item = (&'o str, &'o str)>) -> Html {
     html! {
         select id={ "choose-" (name) } name=(name) form="choices" aria-label=(label) {
             @for (value, words) in options { option value=(value) selected[value == chosen] { (words) } }
@@ -44,7 +44,7 @@ pub fn select<'o>(name: &str, label: &str, chosen: &str, options: impl Iterator<
     }
 }
 
-pub fn select_name<'o>(name: &str, all: &'o str, chosen: &str, names: impl Iterator<Item = &'o str>) -> Markup {
+pub fn select_name<'o>(name: &str, all: &'o str, chosen: &str, names: impl Iterator<Item = &'o str>) -> Html {
     select(name, name, chosen, [("", all)].into_iter().chain(names.map(|name| (name, name))))
 }
 
@@ -57,17 +57,17 @@ pub enum Tone {
     Plain,
 }
 
-pub fn pill(tone: Tone, words: &str) -> Markup {
+pub fn pill(tone: Tone, words: &str) -> Html {
     html! { span class={ "pill " (["good", "busy", "warn", "bad", "plain"][tone as usize]) } { (words) } }
 }
 
 /// A name that answers "why?" when it is pressed.
-pub fn why(subject: &str, words: &str) -> Markup {
+pub fn why(subject: &str, words: &str) -> Html {
     html! { button.why type="button" data-why=(subject) title={ "Why? " (subject) } { (words) } }
 }
 
 /// It asks `question` first, and then calls the API.
-pub fn order(words: &str, method: &str, path: &str, question: &str) -> Markup {
+pub fn order(words: &str, method: &str, path: &str, question: &str) -> Html {
     html! { button.small type="button" data-method=(method) data-path=(path) data-question=(question) { (words) } }
 }
 

@@ -1,12 +1,12 @@
 //! The workers, filtered and a page at a time.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::{Choices, Screen, widgets::*};
 use crate::{control::Broker, model::*};
 
 impl Screen<'_> {
-    pub fn workers(&self, broker: &Broker) -> Markup {
+    pub fn workers(&self, broker: &Broker) -> Html {
         let Choices { site, state, name, page, .. } = self.choices;
         let (is, part) = (|wanted: &str, own: &str| wanted.is_empty() || wanted == own, name.trim().to_lowercase());
         let found = broker.workers("").filter(|WorkerStatus { worker, .. }| {
@@ -38,7 +38,7 @@ impl Screen<'_> {
         section("workers", "Workers", controls, body)
     }
 
-    fn worker(&self, WorkerStatus { worker, jobs }: &WorkerStatus) -> Markup {
+    fn worker(&self, WorkerStatus { worker, jobs }: &WorkerStatus) -> Html {
         let Worker { name, offer: OfferKey { group, site, flavor }, phase, created, .. } = worker;
         let tone = match phase.departure() {
             Some(cause) if cause.is_failure() => Tone::Bad,
