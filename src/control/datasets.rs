@@ -40,7 +40,7 @@ impl Broker {
         let of_jobs = self.pool.schedds.iter().flat_map(|(name, schedd)| {
             let classes = schedd.queue.classes.iter().filter(|class| class.data.is_some());
             classes
-                .filter(|class| self.admit(name, class).is_ok())
+                .filter(|class| self.group_of(name, &class.submitter).is_ok())
                 .filter_map(|it| it.data.as_ref()?.needs.as_ref().ok())
         });
         let names = of_jobs.chain(self.requests.open().map(|it| &it.filing.needs)).flat_map(|needs| &needs.datasets);
@@ -54,7 +54,7 @@ impl Broker {
             let mut own =
                 Vec::from_iter(self.datasets.0.iter_mut().filter(|(name, _)| name.starts_with('/') == is_path));
             let turns = LOOK_UPS_AT_ONCE.saturating_sub(own.iter().filter(|(_, it)| it.poll.is_under_way()).count());
-            own.sort_by_key(|(_, it)| (it.poll.has_tried(), it.poll.read_at));
+            own.sort_by_key(|(_, it)| it.poll.answered);
             let due = own.into_iter().filter(|(_, it)| it.wanted_at == now).filter_map(|(name, it)| {
                 it.poll
                     .start(if it.found.is_some() { LIFE } else { ABSENT_LIFE }, now)
@@ -79,7 +79,7 @@ impl Broker {
         Some(SourceStatus { fresh: !worst.is_failing(now), ..worst.status("data catalogs".into(), now) })
     }
 
-    fn dataset(&self, name: &DatasetName) -> Result<&Dataset, Reason> {
+    pub(super) fn dataset(&self, name: &DatasetName) -> Result<&Dataset, Reason> {
         match (self.policy.data.home(name), self.datasets.0.get(name)) {
             (Ok(Home::Listed(dataset)), _) => Some(dataset).filter(|dataset| !dataset.at.is_empty()),
             (Err(error), _) => return Err(Reason::BadData { error }),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Broker, Note, dependencies::Turn};
 use crate::{
     model::*,
-    plan::{self, Ledger, Offer, Request, RequestId, Scope},
+    plan::{self, Head, Ledger, Offer, Request, RequestId, Scope},
 };
 
 /// For one group, so that a script gone wrong cannot fill the memory.
@@ -38,7 +38,7 @@ impl Broker {
         let id = FiledId::from(format!("{}{:010x}", Filed::PREFIX, self.random.u64(..) >> 24));
         let queued = matches!(self.turn_of(&filing), Turn::Come).then_some(self.now);
         let text = format!("filed for {filing}, for {}", roughly(seconds(filing.seconds)));
-        let (extra_seconds, started, end, size, site, boot_seconds) = Default::default();
+        let (extra_seconds, started, end, size, site, run_up) = Default::default();
         let (filed, author) = (self.now, by.into());
         let request = Filed {
             id: id.clone(),
@@ -51,7 +51,7 @@ impl Broker {
             end,
             size,
             site,
-            boot_seconds,
+            run_up,
         };
         let request = self.confirm(Filed { size: self.size_of(&request)?, ..request }, role)?;
         self.save(request, Some(by), text);
@@ -125,6 +125,18 @@ impl Broker {
         let mut request = self.find_request(id)?.clone();
         if request.end.is_some() {
             return Err(Refusal::Conflict(format!("{id} has ended; file a new request")));
+        }
+        let ends_by = |start| request.until().is_some_and(|until| until <= start && start < until + more);
+        let is_waited_for = |head: &&Head| {
+            ends_by(head.promise.start) && self.holdings(&request).any(|worker| head.sites.contains(&worker.offer.site))
+        };
+        if let Some(Head { request: next, promise, .. }) =
+            self.plan.heads.iter().find(is_waited_for).filter(|_| role < Role::Admin)
+        {
+            let start = promise.start;
+            return Err(Refusal::Conflict(format!(
+                "request {next} has been promised its room by {start}; ask an admin"
+            )));
         }
         request.extra_seconds += more.as_secs();
         self.check_duration(

@@ -66,6 +66,7 @@ impl Broker {
             old_claims: self.plan.claims.clone(),
             old_heads: self.plan.heads.clone(),
             under_way: self.plan.under_way.clone(),
+            let_go: self.plan.let_go.clone(),
             past_usage: self.accounts.past.groups.clone(),
             removals_left: Some(self.removals_left()),
             ..Snapshot::default()

@@ -14,7 +14,7 @@ const PATIENCE: Duration = seconds(30);
 #[derive(Clone, Debug, Default)]
 pub struct Poll {
     asked: Option<Timestamp>,
-    answered: Option<Timestamp>,
+    pub answered: Option<Timestamp>,
     /// When the last good reading began. It shows nothing that happened after that.
     pub read_at: Option<Timestamp>,
     /// When the present run of good readings began.

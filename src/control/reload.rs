@@ -54,6 +54,10 @@ impl Broker {
                 worker.record.offer.site
             )));
         }
+        let place = |policy: &Policy, site| Some(policy.sites.get(site)?.storage.as_ref()?.place.clone());
+        let kept =
+            Vec::from_iter(self.gauges.keys().filter(|&it| place(&self.policy, it) == place(&policy, it)).cloned());
+        self.gauges.retain(|site, _| kept.contains(site));
         (self.policy, self.identity, self.now, self.has_news) = (policy, identity, now, true);
         self.sites.retain(|name, _| self.policy.sites.contains_key(name));
         self.forecasts = Forecasts::new(std::mem::take(&mut self.forecasts.templates));

@@ -6,7 +6,7 @@ use super::{Broker, victims::LEAST_AGE};
 use crate::{
     model::*,
     plan::{
-        self, Horizon, Ledger, RunUp, Scope,
+        self, Ledger, RunUp, Scope,
         calendar::{Calendar, Clash, Entry},
     },
 };
@@ -37,8 +37,8 @@ impl Broker {
     /// It never shrinks below what was confirmed, as after a restart, which forgets the boot times.
     fn leads(&self, request: &Filed) -> Leads {
         let (sharing, groups) = (&self.policy.sharing, self.policy.resource_groups());
-        let boots = self.boot_lead(request, |_| Duration::ZERO).max(seconds(request.boot_seconds));
-        let budgets = (request.size.cpus / sharing.eviction_budget) as u32;
+        let boots = self.boot_lead(request, |_| Duration::ZERO).max(seconds(request.run_up.boot_seconds));
+        let budgets = ((request.size.cpus + request.run_up.cpus_ahead) / sharing.eviction_budget) as u32;
         let evictions = boots + sharing.eviction_grace + sharing.eviction_interval * budgets + SLACK;
         let youth = groups.map(|(_, group)| group.protection.min_runtime).fold(LEAST_AGE, Duration::max);
         Leads { boots, evictions, fences: evictions + youth }
@@ -64,7 +64,7 @@ impl Broker {
         self.requests.open().filter_map(|request| {
             let (start, group) = (request.filing.start?, self.policy.groups.get(&request.filing.group)?.home().clone());
             let from = start.less(self.leads(request).fences);
-            Some((&**request, Entry { group, from, until: request.until()?, size: request.size }))
+            Some((&**request, Entry { group, from, until: request.until()?, size: request.size, capacity: None }))
         })
     }
 
@@ -104,7 +104,12 @@ impl Broker {
         };
         let answers = sites.into_iter().map(|site| {
             let request = Filed { site, ..request.clone() };
-            let request = Filed { boot_seconds: self.boot_lead(&request, |timeout| timeout).as_secs(), ..request };
+            let boot_seconds = self.boot_lead(&request, |timeout| timeout).as_secs();
+            let near = |(other, entry): &(&Filed, Entry)| {
+                entry.from <= start && other.filing.start >= Some(start.less(self.leads(&request).fences))
+            };
+            let cpus_ahead = self.entries().filter(near).map(|(_, entry)| entry.size.cpus).sum();
+            let request = Filed { run_up: RunUpBasis { boot_seconds, cpus_ahead }, ..request };
             self.check_calendar(&request, role).map(|()| request)
         });
         let best = answers.min_by_key(|answer| match answer {
@@ -123,18 +128,27 @@ impl Broker {
         let is_rival =
             |name: &&GroupName| *name != group && sites.iter().any(|it| self.policy.sites[*it].is_open_to(name));
         let rivals = Vec::from_iter(self.policy.resource_groups().map(|(name, _)| name).filter(is_rival));
+        let capacity_of = |sites: &BTreeSet<&SiteName>| sites.iter().map(|site| ledger.capacity(site)).sum();
         // Such a group's workers are only sure to be gone at the end of their lifetime.
-        let stuck = rivals.iter().filter(|name| !self.policy.groups[**name].protection.always_yields()).map(|&name| {
-            let until = self.now + self.policy.groups[name].max_lifetime;
-            Entry { group: name.clone(), from: Timestamp(0), until, size: ledger.of_group(name, Horizon::Later) }
+        let unyielding =
+            rivals.iter().copied().chain([group]).filter(|name| !self.policy.groups[*name].protection.always_yields());
+        let stuck = unyielding.map(|name| {
+            let own = self.fleet.workers.values().map(|worker| &worker.record).filter(|it| it.offer.group == *name);
+            let in_the_way = own.filter(|it| name != group || request.filing.ask.met_by(&it.offer, it.charge()) == 0);
+            let (until, size) =
+                (self.now + self.policy.groups[name].max_lifetime, in_the_way.map(Worker::charge).sum());
+            Entry { group: name.clone(), from: Timestamp(0), until, size, capacity: Some(Usage::UNLIMITED) }
         });
-        let others = self.entries().filter(|(other, _)| other.id != request.id).map(|(_, entry)| entry);
+        let others = self.entries().filter(|(other, _)| other.id != request.id).map(|(other, entry)| {
+            let its = self.sites_for(other);
+            Entry { capacity: (!its.is_disjoint(&sites)).then(|| capacity_of(&its)), ..entry }
+        });
         let calendar = Calendar {
             group,
             shares: &ledger.shares,
             entries: others.chain(stuck).collect(),
             rivals,
-            capacity: sites.iter().map(|site| ledger.capacity(site)).sum(),
+            capacity: capacity_of(&sites),
             limit: ledger.limit(&Scope::Group(group.clone())),
             may_pass_guarantee: role == Role::Admin,
         };

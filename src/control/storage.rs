@@ -78,7 +78,7 @@ impl Broker {
     }
 
     pub(super) fn on_space(&mut self, site: &SiteName, reading: Reading<u64>) {
-        let Some(gauge) = self.gauges.get_mut(site) else { return };
+        let Some(gauge) = self.gauges.get_mut(site).filter(|gauge| gauge.poll.is_under_way()) else { return };
         let source = format_args!("site {site}'s storage");
         if let Some((free, began)) = gauge.poll.finish(source, reading, self.now, &mut self.effects.notes) {
             gauge.measure(free, began);

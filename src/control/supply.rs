@@ -118,9 +118,10 @@ impl Broker {
                     host,
                 }
             });
+        let unsure = self.awaiting_catalogs();
         let workers = self.fleet.workers.values().filter_map(|worker| {
             let record = &worker.record;
-            let activity = self.activity(worker, recipes, knows_demand)?;
+            let activity = self.activity(worker, recipes, knows_demand && !unsure.contains(&record.offer.group))?;
             let forecast = self.forecasts.offers.get(&record.offer);
             let total = forecast.map_or(record.size, |forecast| forecast.room);
             let is_open = matches!(activity, Activity::Revocable { .. })

@@ -1,6 +1,10 @@
 //! Describes the open filed requests to the planner, and keeps what it has decided for them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{Broker, dependencies::Turn, filed::as_request};
 use crate::{
@@ -72,9 +76,19 @@ impl Broker {
         // It keeps its workers, whatever has become of the data or the catalog.
         let held = self.holdings(filed).map(|worker| (worker.offer.site.clone(), Duration::ZERO));
         match self.reach(needs, self.policy.groups[group].home(), suits, waited) {
-            Err(_) if has_begun => Ok(Some(Reach::from_iter(held)).filter(|held| !held.is_empty())),
+            Err(_) if has_begun && needs.locality == Locality::Prefer => Ok(None),
+            Err(_) if self.holdings(filed).next().is_some() => Ok(Some(held.collect())),
             reach => Ok(Some(reach?.into_iter().chain(held).collect())),
         }
+    }
+
+    /// After a restart, the groups whose running requests cannot tell which workers are theirs until a catalog answers.
+    pub(super) fn awaiting_catalogs(&self) -> BTreeSet<&GroupName> {
+        let running =
+            self.requests.open().filter(|it| it.started.is_some() && it.filing.needs.locality == Locality::Require);
+        let is_unread = |name| matches!(self.dataset(name), Err(Reason::StaleReading { .. }));
+        let unsure = running.filter(|request| request.filing.needs.datasets.iter().any(is_unread));
+        unsure.filter_map(|request| Some(self.policy.groups.get(&request.filing.group)?.home())).collect()
     }
 
     /// Time for a worker that does not join to be given up and replaced once.
@@ -94,7 +108,7 @@ impl Broker {
             let has_part =
                 self.holdings(request).next().is_some() && self.ready_units(request) < request.filing.ask.units();
             let since = match since {
-                Some(since) if self.now - since > patience => Some(since).filter(|_| self.now - since < 2 * patience),
+                Some(since) if self.now - since > patience => (self.now - since < 2 * patience).then_some(since),
                 _ => since.or(Some(self.now)).filter(|_| has_part),
             };
             Some((request.id.clone(), since?))
@@ -102,24 +116,24 @@ impl Broker {
         self.parts = parts.collect();
     }
 
-    /// A producer keeps its site and its space from when it is given its workers, unless it loses them all before its start.
+    /// A request on one site keeps that for as long as it has workers, and a producer that has started until its end.
     pub(super) fn book_for_requests(&mut self) {
-        let producers = self.requests.open().filter(|request| request.filing.needs.output > 0);
-        let changed = Vec::from_iter(producers.filter_map(|request| {
+        let on_one_site =
+            self.requests.open().filter(|it| it.filing.spread == Spread::OneSite && it.filing.start.is_none());
+        let changed = Vec::from_iter(on_one_site.filter_map(|request| {
             let id = RequestId::Filed(request.id.clone());
             let placed = self.plan.placed.range((id.clone(), "".into())..).next().filter(|((its, _), _)| *its == id);
             let is_placeless = !self.plan.holdings.contains_key(&id) && !self.plan.under_way.contains(&id);
             let site = match (&request.site, placed) {
                 (None, Some(((_, site), _))) => Some(site.clone()),
-                (Some(_), _) if request.started.is_none() && is_placeless => None,
+                (Some(_), _) if is_placeless && (request.started.is_none() || request.filing.needs.output == 0) => None,
                 _ => return None,
             };
             Some(Filed { site, ..Filed::clone(request) })
         }));
         for request in changed {
-            let output = MiB(request.filing.needs.output);
             let text =
-                request.site.as_ref().map_or("has given its space back".into(), |it| format!("has {output} at {it}"));
+                request.site.as_ref().map_or("has given up its site".into(), |site| format!("is placed at {site}"));
             self.save(request, None, text);
         }
     }

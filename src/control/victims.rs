@@ -42,9 +42,6 @@ pub struct Victim<'b> {
     is_closed: bool,
 }
 
-/// Stands for the site in the accounts of a physical machine. No site can have this name.
-const PHYSICAL: &str = "(machines)";
-
 impl Broker {
     pub(super) fn is_closed(&self, slot: &str) -> bool {
         self.closures.get(slot).is_some_and(|closure| closure.until > self.now)
@@ -117,7 +114,7 @@ impl Broker {
 
     fn evict(&mut self, records: Vec<Eviction>, worker: Option<&WorkerName>, slots: &[Occupant]) {
         let worker = worker.and_then(|name| self.fleet.workers.get_mut(name));
-        let site = worker.as_ref().map_or(PHYSICAL.into(), |worker| worker.record.offer.site.clone());
+        let site = worker.as_ref().map_or(MACHINES.into(), |worker| worker.record.offer.site.clone());
         let is_settled =
             |cause: Departure| cause.is_failure() || matches!(cause, Departure::Deleted | Departure::Preempted);
         if let Some(worker) =

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use tokio::{process::Command, time::timeout};
+use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
 use super::MOST_FILES;
 use crate::{
@@ -14,18 +14,28 @@ use crate::{
     policy::Gfarm,
 };
 
+const LONGEST_OUTPUT: u64 = 256 * MOST_FILES as u64;
+
 /// What it prints. It may fail only for what ends in `harmless`.
 async fn run(gfarm: &Gfarm, tool: &str, arguments: &[&str], harmless: Option<&str>) -> Result<String> {
     let mut command = Command::new(tool);
     command.args(arguments).env("LC_ALL", "C").envs(gfarm.config.iter().map(|path| ("GFARM_CONFIG_FILE", path)));
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().with_context(|| format!("cannot run {tool}"))?;
+    let (mut printed, stdout) = (Vec::new(), child.stdout.take().expect("it is piped"));
+    let read = async {
+        let length = stdout.take(LONGEST_OUTPUT).read_to_end(&mut printed).await?;
+        ensure!((length as u64) < LONGEST_OUTPUT, "{tool} lists too many files");
+        Ok(())
+    };
+    let both = async { tokio::try_join!(read, async { Ok(child.wait_with_output().await?) }) };
     // With its server down, a tool tries again for minutes.
-    let output = timeout(minutes(2), command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
-    let output = output.with_context(|| format!("{tool} did not answer within 2 minutes"))?;
-    let output = output.with_context(|| format!("cannot run {tool}"))?;
+    let ((), output) =
+        timeout(minutes(2), both).await.with_context(|| format!("{tool} did not answer in 2 minutes"))??;
     let said = String::from_utf8_lossy(&output.stderr);
     let is_harmless = harmless.is_some_and(|end| !said.is_empty() && said.lines().all(|line| line.ends_with(end)));
     ensure!(output.status.success() || is_harmless, "{tool} failed: {:.200}", said.trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(String::from_utf8_lossy(&printed).into_owned())
 }
 
 /// Each file at or below a path, with the hosts that have it. An empty file needs no replica, and is left out.

@@ -1,6 +1,9 @@
 //! Rucio's REST API.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::{Method, Response, StatusCode, Url, header::HeaderValue};
@@ -10,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::MOST_FILES;
 use crate::{
-    model::{counted, minutes},
+    model::{counted, fingerprint, minutes},
     policy::{Rucio, RucioLogin, http_client},
 };
 
@@ -25,7 +28,10 @@ pub struct Client {
 
 #[derive(Deserialize)]
 struct File {
+    scope: String,
+    name: String,
     bytes: Option<u64>,
+    #[serde(default)]
     states: BTreeMap<String, String>,
 }
 
@@ -120,11 +126,23 @@ impl Client {
         let (scope, name) = did.split_once(':').context("it is not SCOPE:NAME")?;
         // Otherwise a file whose only replica is still being written is left out.
         let body = json!({ "dids": [{ "scope": scope, "name": name }], "all_states": true });
-        let take = |File { bytes, states }| {
+        let mut listed = BTreeSet::new();
+        let take = |File { scope, name, bytes, states }| {
+            listed.insert(fingerprint([scope, name]));
             let available = states.iter().filter(|(_, state)| *state == "AVAILABLE");
             add(bytes.unwrap_or(0), &Vec::from_iter(available.map(|(rse, _)| rse.as_str())));
         };
-        each_line(self.call(&["replicas", "list"], Some(body)).await?, take).await
+        each_line(self.call(&["replicas", "list"], Some(body)).await?, take).await?;
+        if listed.is_empty() {
+            return Ok(());
+        }
+        // That list leaves out a file that has no replica, or has one only at an RSE in downtime.
+        let take = |File { scope, name, bytes, .. }| {
+            if listed.insert(fingerprint([scope, name])) {
+                add(bytes.unwrap_or(0), &[]);
+            }
+        };
+        each_line(self.call(&["dids", scope, name, "files"], None).await?, take).await
     }
 
     pub async fn free_bytes(&self, rse: &str) -> Result<u64> {

@@ -10,6 +10,8 @@ use utoipa::ToSchema;
 
 use super::{AdText, DatasetName, MiB, SiteName};
 
+/// Stands for the site of a physical machine. No site can have this name.
+pub const MACHINES: &str = "(machines)";
 const MOST_DATASETS: usize = 32;
 /// Rucio allows 25 characters of scope and 250 of name.
 const LONGEST_NAME: usize = 1000;
@@ -36,7 +38,7 @@ impl Needs {
     /// From what a person has typed. Commas or spaces part the datasets.
     pub fn parse(datasets: &str, locality: Option<&str>, output: Option<&str>) -> Result<Self, String> {
         let names = datasets.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
-        let datasets: BTreeSet<_> = names.take(MOST_DATASETS + 1).map(dataset_name).collect::<Result<_, _>>()?;
+        let datasets: BTreeSet<_> = names.map(dataset_name).collect::<Result<_, _>>()?;
         if datasets.len() > MOST_DATASETS {
             return Err(format!("name at most {MOST_DATASETS} datasets; a container or a directory can hold more"));
         }
@@ -67,6 +69,13 @@ pub struct JobData {
     pub needs: Result<Needs, String>,
     /// The sites that the broker has cleared them for. They match nowhere else.
     pub cleared: BTreeSet<SiteName>,
+}
+
+impl JobData {
+    pub fn only_site(&self) -> Option<&SiteName> {
+        let mut sites = self.cleared.iter().filter(|site| &***site != MACHINES);
+        sites.next().filter(|_| sites.next().is_none())
+    }
 }
 
 /// One of which every file has a replica somewhere.

@@ -142,10 +142,18 @@ pub struct Filed {
     pub end: Option<End>,
     /// What its workers would be charged on an empty cloud.
     pub size: Usage,
-    /// Where its output has space, or its reservation on one site is.
+    /// Of one that is on one site, once it has been given one. Its output has space there.
     pub site: Option<SiteName>,
-    /// How long before a reservation's start its workers boot, at the least.
+    pub run_up: RunUpBasis,
+}
+
+/// What a reservation's confirmation has counted on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RunUpBasis {
+    /// How long before its start its workers boot, at the least.
     pub boot_seconds: u64,
+    /// Of the reservations that draw on the eviction budget at about the same time.
+    pub cpus_ahead: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

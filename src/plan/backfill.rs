@@ -81,8 +81,8 @@ impl Promise {
 
 /// Where waiters start.
 pub trait Capacity {
-    /// Gives it all that it needs, or nothing.
-    fn start(&mut self, waiter: &Waiter) -> bool;
+    /// Gives it all that it needs, or nothing. One that passes another must not wait for its room.
+    fn start(&mut self, waiter: &Waiter, is_passing: bool) -> bool;
     /// For the waiter that has just failed to start, if requests with a known end stand in its way.
     fn promise(&mut self, waiter: &Waiter) -> Option<Promise>;
     /// Whether `other` could take anything that `blocked` waits for.
@@ -121,7 +121,7 @@ impl Backfill {
         if let Some(delayed) = ahead.find(|(_, promise)| !promise.allows(self.order, waiter.cpus, end)) {
             return behind(delayed);
         }
-        if capacity.start(waiter) {
+        if capacity.start(waiter, first.is_some()) {
             let passed = self.promises.iter_mut().filter(|(blocked, _)| capacity.competes(*blocked, waiter.index));
             passed.for_each(|(_, promise)| promise.let_pass(waiter.cpus, end));
             return Verdict::Starts;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Claim, Hold, Horizon, Offer, Request, RoomWorker, RunUp,
+    Claim, Hold, Horizon, Offer, Request, RoomWorker, RunUp, Shares,
     choice::{self, Queue},
     grow::{CLAIM_LIFE, Pass},
     pack,
@@ -14,6 +14,8 @@ use crate::model::{Reason, SiteName, WorkerName};
 /// How far a request may go for its workers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rights {
+    /// Free room, and that of idle workers.
+    OnlyIdle,
     OnlyGuarantee,
     /// Its group's guarantee as far as that goes, and then its share.
     Share,
@@ -106,8 +108,9 @@ impl<'s> Pass<'_, 's> {
         before.get_or_insert_with(|| self.givers.clone());
         let best = pack::best(offers.clone(), left, 0)?.offer;
         offers.sort_by_key(|&offer| (!std::ptr::eq(offer, best), pack::cost(offer.charge)));
-        for (step, offer) in Step::GENTLEST_FIRST.into_iter().flat_map(|step| offers.iter().map(move |&it| (step, it)))
-        {
+        let steps =
+            Step::GENTLEST_FIRST.into_iter().filter(|&step| rights != Rights::OnlyIdle || step == Step::RemoveIdle);
+        for (step, offer) in steps.flat_map(|step| offers.iter().map(move |&it| (step, it))) {
             let need = Need {
                 offer,
                 is_guaranteed: is_guaranteed(offer),
@@ -117,10 +120,12 @@ impl<'s> Pass<'_, 's> {
             };
             let mut make_room = |need| self.givers.make_room(self.ledger, &need, step);
             let is_made = match rights {
-                // Once the guarantee is used up, the group's own other workers are the first to make way.
-                Rights::Reservation(RunUp { evicts_from, .. }) => [true, false].into_iter().any(|takes_own| {
+                // Once the guarantee is used up, the group's own other workers are the first to make way. After the
+                // start those are the reservation's own that retire, whose jobs are left to finish.
+                Rights::Reservation(RunUp { evicts_from, start, .. }) => [true, false].into_iter().any(|takes_own| {
                     let reserving = Some(Reserving { takes_own, evicts_from });
-                    !(takes_own && need.is_guaranteed) && make_room(Need { is_guaranteed: true, reserving, ..need })
+                    let spares_own = need.is_guaranteed || (step == Step::Evict && start <= self.now);
+                    !(takes_own && spares_own) && make_room(Need { is_guaranteed: true, reserving, ..need })
                 }),
                 _ => make_room(need),
             };
@@ -168,12 +173,18 @@ impl<'s> Pass<'_, 's> {
 
     /// A reservation comes before all else, and keeps whatever part it finds.
     pub(super) fn prepare_reservation(&mut self, mut queue: Queue<'s, '_>, run_up: RunUp) {
-        let offers = self.open_offers(&queue);
+        let mut offers = self.open_offers(&queue);
+        offers.retain(|offer| queue.requests[0].is_as_booked(&offer.key, offer.charge));
+        // The calendar has settled what its group may hold, though its work cannot be evicted.
+        let (shares, mut unbound) = (self.ledger.shares.clone(), Shares::clone(&self.ledger.shares));
+        unbound.not_restartable.clear();
+        self.ledger.shares = unbound.into();
         let found = self.gather(&queue.requests[0], &offers, &[], Rights::Reservation(run_up));
         let is_early = self.now < run_up.boots_from && !self.plan.holdings.contains_key(&queue.requests[0].id);
         let wait = is_early.then_some(Reason::Reserved { start: run_up.start });
         self.commit(&mut queue.requests[0], &found, wait.as_ref());
         let obstacle = self.obstacle(&queue, 0);
+        self.ledger.shares = shares;
         self.plan.settle(&mut queue.requests[0], found.lacks, obstacle);
     }
 }

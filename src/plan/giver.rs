@@ -65,12 +65,12 @@ pub fn right_to(
     let (claimant, donor) = (&need.offer.key.group, &offer.group);
     let is_own = claimant == donor;
     let is_borrowed = giver.is_unused || shares.is_borrowed(donor, used, *charge);
-    // One that is only partly within its guarantee is never evicted. Nor is it fenced for a lesser claim
-    // if its group could claim a smaller one straight back.
+    // One that is only partly within its guarantee is evicted only for a reservation. Nor is it fenced for a
+    // lesser claim if its group could claim a smaller one straight back.
     let would_claim = |charge| shares.guarantees(donor, used - giver.worker.charge, charge);
     let comes_back =
         || would_claim(*charge) || (!need.is_guaranteed && giver.offers.iter().any(|offer| would_claim(offer.charge)));
-    let is_protected = || !is_borrowed && (step <= Step::Evict || comes_back());
+    let is_protected = || !is_borrowed && ((step <= Step::Evict && need.reserving.is_none()) || comes_back());
     let ground = match () {
         () if is_own && need.takes_own() => Some(Ground::Reservation),
         () if need.is_canary || (is_own && !giver.is_unused) || is_protected() => None,

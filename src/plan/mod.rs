@@ -83,6 +83,8 @@ pub struct Plan {
     pub heads: Vec<Head>,
     /// The requests that need all their workers together, and have been given room for those that they lack.
     pub under_way: BTreeSet<RequestId>,
+    /// Those that cannot have all, and so hold none.
+    pub let_go: BTreeSet<RequestId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -20,6 +20,7 @@ pub struct Snapshot<'a> {
     pub old_holdings: BTreeMap<RequestId, Vec<WorkerName>>,
     pub old_heads: Vec<Head>,
     pub under_way: BTreeSet<RequestId>,
+    pub let_go: BTreeSet<RequestId>,
     pub past_usage: BTreeMap<GroupName, f64>,
     /// How many spare workers the budget on removals lets go. `None` is all.
     pub removals_left: Option<u64>,
@@ -158,6 +159,12 @@ impl<'a> Request<'a> {
             Some(terms) if terms.spread != Spread::Gradual => Hold::Together,
             _ => Hold::Loose,
         }
+    }
+
+    /// Whether such a worker gives a reservation as much for its size as the calendar has counted on.
+    pub fn is_as_booked(&self, offer: &OfferKey, charge: Usage) -> bool {
+        let Some((terms, ask @ Ask::Cpus { .. })) = self.terms.as_ref().zip(self.ask) else { return true };
+        self.met_by(offer, charge) * terms.size.cpus >= charge.cpus * ask.units() && charge.gpus <= terms.size.gpus
     }
 
     pub fn may_use(&self, site: &SiteName) -> bool {

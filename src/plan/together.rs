@@ -13,8 +13,8 @@ use super::{
 };
 use crate::model::*;
 
-/// A try copies the givers, so a pass gives up on a tier after this many that have failed.
-const MOST_FAILURES: u32 = 64;
+/// A try copies the givers, so a pass gives up on a group after this many that have failed.
+const MOST_FAILURES: u32 = 32;
 
 /// The first in line that is blocked, and when it is to start.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +22,7 @@ pub struct Head {
     pub request: FiledId,
     pub group: GroupName,
     pub promise: Promise,
+    pub sites: BTreeSet<SiteName>,
     /// Its priority and age.
     ahead_of: (i64, Timestamp),
     /// The claims that keep free room for it.
@@ -94,19 +95,20 @@ struct Tier<'t, 'p, 's, 'a> {
     gangs: &'t mut Gangs<'s, 'a>,
     rights: Rights,
     shortfalls: BTreeMap<usize, Shortfall<'s>>,
-    failures: u32,
+    failures: BTreeMap<&'s GroupName, u32>,
 }
 
 impl<'s> Pass<'_, 's> {
     /// Starts each group's gangs that lie wholly within its guarantee, up to the first that is blocked.
     pub(super) fn start_guaranteed(&mut self, gangs: &mut Gangs<'s, '_>) {
         let shares = self.ledger.shares.clone();
-        let fits = |queue: &Queue<'_, '_>| shares.guarantees(queue.home, Usage::NONE, terms(queue).size);
-        let (line, mut blocked) = (gangs.line(fits, self.order, self.now), BTreeSet::new());
+        let (line, mut blocked) = (gangs.line(|_| true, self.order, self.now), BTreeSet::new());
         let mut tier = Tier::new(self, gangs, Rights::OnlyGuarantee);
         for waiter in line {
-            let group = tier.gangs.waiting[waiter.index].home;
-            if !blocked.contains(group) && !tier.start(&waiter) {
+            let queue = &tier.gangs.waiting[waiter.index];
+            let (group, is_under_way) = (queue.home, tier.gangs.under_way.contains(&queue.requests[0].id));
+            let may_start = !blocked.contains(group) && shares.guarantees(group, Usage::NONE, terms(queue).size);
+            if !(may_start && tier.start(&waiter, false) || is_under_way) {
                 blocked.insert(group);
             }
         }
@@ -172,10 +174,11 @@ impl<'s> Gangs<'s, '_> {
         let (home, request) =
             (|it: &Waiter| self.waiting[it.index].home, |it: &Waiter| &self.waiting[it.index].requests[0]);
         let mut by_group = super::by_group(line.iter().rev().copied(), home);
-        for waiter in &mut line {
-            let Some(own) = by_group.get_mut(home(waiter)) else { continue };
+        for own in by_group.values_mut() {
             own.sort_by_key(|it| (std::cmp::Reverse(request(it).favour), request(it).priority));
-            *waiter = own.pop().unwrap_or(*waiter);
+        }
+        for waiter in &mut line {
+            *waiter = by_group.get_mut(home(waiter)).and_then(Vec::pop).unwrap_or(*waiter);
         }
         line.sort_by_key(|waiter| !self.under_way.contains(&request(waiter).id));
         line
@@ -184,7 +187,7 @@ impl<'s> Gangs<'s, '_> {
 
 impl<'t, 'p, 's, 'a> Tier<'t, 'p, 's, 'a> {
     fn new(pass: &'t mut Pass<'p, 's>, gangs: &'t mut Gangs<'s, 'a>, rights: Rights) -> Self {
-        Self { pass, gangs, rights, shortfalls: BTreeMap::new(), failures: 0 }
+        Self { pass, gangs, rights, shortfalls: BTreeMap::new(), failures: BTreeMap::new() }
     }
 
     fn id(&self, index: usize) -> FiledId {
@@ -195,7 +198,11 @@ impl<'t, 'p, 's, 'a> Tier<'t, 'p, 's, 'a> {
     }
 
     /// Gathers on each site that it could have to itself, or on all, and keeps what is whole and soonest.
-    fn search(&mut self, index: usize) -> Result<(Gathered<'s>, Option<&'s SiteName>), Box<Shortfall<'s>>> {
+    fn search(
+        &mut self,
+        index: usize,
+        rights: Rights,
+    ) -> Result<(Gathered<'s>, Option<&'s SiteName>), Box<Shortfall<'s>>> {
         let (pass, queue) = (&mut *self.pass, &self.gangs.waiting[index]);
         let (request, unheld) = (&queue.requests[0], self.gangs.unheld.get(queue.home).map_or(&[][..], Vec::as_slice));
         let mut offers = pass.open_offers(queue);
@@ -212,7 +219,7 @@ impl<'t, 'p, 's, 'a> Tier<'t, 'p, 's, 'a> {
             let is_there = |key: &OfferKey| site.is_none_or(|site| key.site == *site);
             let offers = Vec::from_iter(offers.iter().copied().filter(|offer| is_there(&offer.key)));
             let unheld = Vec::from_iter(unheld.iter().copied().filter(|worker| is_there(&worker.offer)));
-            let found = pass.gather(request, &offers, &unheld, self.rights);
+            let found = pass.gather(request, &offers, &unheld, rights);
             let adopted = found.adopted.iter().map(|worker| worker.charge.cpus).sum();
             let cpus = adopted + found.places.iter().map(|(offer, _)| offer.charge.cpus).sum::<u64>();
             if found.lacks == 0 && (found.horizon() == Horizon::Now || site.is_none() || is_last) {
@@ -244,19 +251,22 @@ impl<'t, 'p, 's, 'a> Tier<'t, 'p, 's, 'a> {
             kept.push((offer.key.clone(), offer.charge));
             left = left.saturating_sub(offer.charge.cpus.max(1));
         }
-        self.pass.plan.heads.push(Head { request, group, promise, ahead_of: (own.priority, own.age.0), kept });
+        let sites = offers.iter().map(|offer| offer.key.site.clone()).collect();
+        self.pass.plan.heads.push(Head { request, group, promise, sites, ahead_of: (own.priority, own.age.0), kept });
     }
 }
 
 impl Capacity for Tier<'_, '_, '_, '_> {
-    fn start(&mut self, waiter: &Waiter) -> bool {
-        if self.failures >= MOST_FAILURES {
+    fn start(&mut self, waiter: &Waiter, is_passing: bool) -> bool {
+        let group = self.gangs.waiting[waiter.index].home;
+        if self.failures.get(group) >= Some(&MOST_FAILURES) {
             return false;
         }
-        let (mut found, site) = match self.search(waiter.index) {
+        let (mut found, site) = match self.search(waiter.index, if is_passing { Rights::OnlyIdle } else { self.rights })
+        {
             Ok(found) => found,
             Err(shortfall) => {
-                self.failures += u32::from(!shortfall.offers.is_empty());
+                *self.failures.entry(group).or_default() += u32::from(!shortfall.offers.is_empty());
                 self.shortfalls.insert(waiter.index, *shortfall);
                 return false;
             }
@@ -267,7 +277,7 @@ impl Capacity for Tier<'_, '_, '_, '_> {
         self.gangs.unheld.entry(queue.home).or_default().retain(|worker| !adopted.contains(&worker.name));
         let old = found.adopted.iter().map(|worker| (end, &worker.offer, worker.charge, Some(&worker.name)));
         self.gangs.ends.extend(old.chain(found.places.iter().map(|(offer, _)| (end, &offer.key, offer.charge, None))));
-        if let Some(site) = site.filter(|_| request.output > 0) {
+        if let Some(site) = site {
             pass.ledger.space.book(request, site, 1);
             pass.plan.placed.extend((horizon == Horizon::Now).then(|| ((request.id.clone(), site.clone()), 1)));
         }

@@ -12,7 +12,7 @@ use super::{
     resolve::refuse,
     values::{Line, Name},
 };
-use crate::model::{Dataset, DatasetName, MiB, SiteName, dataset_name};
+use crate::model::{Dataset, DatasetName, MACHINES, MiB, SiteName, dataset_name};
 
 const BANDWIDTH: MiB = MiB(100);
 
@@ -102,7 +102,7 @@ impl DataPolicy {
             rucio: data.rucio.map(|written| rucio(written, directory)).transpose()?,
             gfarm: data.gfarm.map(|gfarm| Gfarm { config: gfarm.config.map(|path| directory.join(path)) }),
             bandwidth: data.bandwidth.unwrap_or(BANDWIDTH).0 << 20,
-            machines_at: data.machines_at.map_or(Ok("(machines)".into()), |name| site("data.machines_at", name))?,
+            machines_at: data.machines_at.map_or(Ok(MACHINES.into()), |name| site("data.machines_at", name))?,
         })
     }
 

@@ -21,6 +21,8 @@ static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     engine.set_max_operations(STEPS_PER_CALL).set_max_call_levels(16).set_max_expr_depths(64, 64);
     engine.set_max_string_size(4096).set_max_array_size(1024).set_max_map_size(1024);
     engine.set_strict_variables(true).set_fail_on_invalid_map_property(true).disable_symbol("eval");
+    // Curried values count towards no limit on size.
+    engine.disable_symbol("curry");
     engine.on_print(|_| {}).on_debug(|_, _, _| {}).on_progress(|_| {
         STEPS.set(STEPS.get() + 1);
         None

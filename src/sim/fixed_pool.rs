@@ -42,7 +42,7 @@ pub fn run_time(job: &Record) -> Duration {
 }
 
 impl Capacity for Pool<'_> {
-    fn start(&mut self, &Waiter { index, cpus, limit, .. }: &Waiter) -> bool {
+    fn start(&mut self, &Waiter { index, cpus, limit, .. }: &Waiter, _: bool) -> bool {
         let Some(free) = self.free.checked_sub(cpus) else { return false };
         (self.free, self.starts[index]) = (free, self.now);
         self.ends.insert((self.now + run_time(self.jobs[index]), index));

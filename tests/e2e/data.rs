@@ -45,8 +45,16 @@ fn jobs_land_on_the_cloud_that_holds_their_rucio_dataset_and_wait_for_one_that_i
     world.wait_for_reasons(&[("bad_data", 1), ("no_dataset", 1)]);
     assert_says(&world.cli(ALICE, "why 4.0", 0), &["dataset juno:late is not there yet"]);
 
-    let file = json!({ "scope": "juno", "name": "late.1", "state": "A" });
-    rucio.call(Method::PUT, "/replicas/", json!({ "rse": "WEST", "files": [file] }));
+    // Rucio's list of replicas leaves out a file that is only at an RSE in downtime.
+    let file = |name: &str| json!({ "scope": "juno", "name": name, "state": "A" });
+    rucio.call(Method::POST, "/dids/juno/both", json!({ "type": "DATASET" }));
+    let files = ["east.0", "west.0"].map(|name| json!({ "scope": "juno", "name": name }));
+    rucio.call(Method::POST, "/dids/juno/both/dids", json!({ "dids": files }));
+    rucio.call(Method::PUT, "/rses/EAST", json!({ "availability_read": false }));
+    world.submit(ALICE, "+UpdraftDatasets = \"juno:both\"\nqueue");
+    world.wait_for_reasons(&[("bad_data", 1), ("no_dataset", 2)]);
+
+    rucio.call(Method::PUT, "/replicas/", json!({ "rse": "WEST", "files": [file("late.1")] }));
     world.completed(4);
     world.open_gate();
     let sites = world.completed(5).into_iter().map(|(_, worker)| {
@@ -127,4 +135,25 @@ fn producers_that_together_exceed_the_storage_run_in_turn_on_a_worker_that_has_r
     }
     world.completed(4);
     assert_eq!(world.boots(), 1);
+}
+
+#[test]
+fn physical_machines_take_a_sites_jobs_once_they_stand_at_it_and_no_job_is_stranded_when_the_data_keys_go() {
+    let config = |data: &str| format!("{}{data}{GROUPS}", local_site(SMALL, 0));
+    let listed = "[data.datasets]\nhere = { size = '1G', sites = ['here'] }\nnowhere = { size = '1G', sites = [] }\n";
+    let mut world = World::new(&config(listed), "");
+    world.machine("pm1", 2, "");
+    world.serve();
+    for name in ["here", "nowhere"] {
+        world.submit(
+            ALICE,
+            &format!("+UpdraftDatasets = \"{name}\"\n+UpdraftLocality = \"require\"\nmax_materialize = 1\nqueue 2"),
+        );
+    }
+    world.wait_for_reasons(&[("no_dataset", 1), ("site_limit", 1)]);
+    for (data, count) in [(format!("[data]\nmachines_at = 'here'\n{listed}"), 2), (String::new(), 4)] {
+        world.configure(&config(&data));
+        world.cli(ROOT, "reload", 0);
+        world.completed(count);
+    }
 }

@@ -7,7 +7,7 @@
 use std::{cmp::Reverse, fmt::Write};
 
 use crate::{
-    model::{HookState, Stage, fingerprint},
+    model::{HookState, MACHINES, Stage, fingerprint},
     policy::{Member, Policy, Roster},
     pool::{ad::Ad, worker_files::verbatim},
 };
@@ -218,13 +218,14 @@ fn for_workers() -> String {
 }
 
 /// It has no `?:` either.
-fn for_data(machines_at: &str) -> String {
-    let site = format!("ifThenElse(TARGET.UpdraftSite =?= undefined, \"{machines_at}\", TARGET.UpdraftSite)");
+fn for_data() -> String {
+    let site = format!("ifThenElse(TARGET.UpdraftSite =?= undefined, \"{MACHINES}\", TARGET.UpdraftSite)");
     transform(
         "A job that names datasets or an output matches only at the sites that the broker clears it for.",
         "UpdraftData",
         &[
             "REQUIREMENTS (UpdraftDatasets =!= undefined || UpdraftOutput =!= undefined) \
+             && member(JobUniverse, {5, 10, 13}) && UpdraftGroup != \"\" \
              && !regexp(\"UpdraftIsCleared\", unparse(Requirements))",
             "COPY Requirements UpdraftRequirements",
             "SET UpdraftSites \"\"",
@@ -243,7 +244,7 @@ fn rules(policy: &Policy) -> String {
         stamps.then(|| stamping(by_domain)),
         enforces.then(|| enforcing(by_domain)),
         (stamps && !policy.sites.is_empty()).then(for_workers),
-        (stamps && policy.minds_data()).then(|| for_data(&policy.data.machines_at)),
+        (stamps && policy.minds_data()).then(for_data),
     ];
     parts.into_iter().flatten().collect()
 }

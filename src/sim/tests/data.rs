@@ -141,3 +141,30 @@ fn requests_book_their_output_through_a_restart_and_until_their_end() {
     scene.run(minutes(35));
     assert_eq!([&first, &second].map(|id| scene.state(id)), [RequestState::Expired, RequestState::Filled]);
 }
+
+#[test]
+fn a_request_that_requires_its_data_stays_with_it_through_a_restart_while_the_catalog_is_down() {
+    let mut scene = with_rucio("").filled(&job("juno"), 1);
+    publish(&mut scene, "juno:a", 1, "other");
+    let id = scene.file(Filing { needs: reads("juno:a", "require"), ..cpus("juno", 2, minutes(60)) });
+    scene.run(minutes(5));
+    scene.trouble(Service::Data, Trouble::Down);
+    scene.crash();
+    scene.run(minutes(20));
+    scene.mend();
+    scene.run(minutes(10));
+    assert_eq!((scene.state(&id), scene.servers(), scene.count(CREATE)), (RequestState::Filled, [1, 2], 2));
+}
+
+#[test]
+fn a_producer_that_htcondor_does_not_start_rests_without_its_space() {
+    let mut scene = with_storage(10 * GIB, "idle_grace = '1h'");
+    scene.pace.may_rest = false;
+    scene.world.faults.starts_per_cycle = Some(0);
+    scene.submit_as(&job("juno").needing(writes(6 * GIB)), 1, FOR_EVER);
+    scene.run(minutes(5));
+    assert_eq!((scene.reasons(), scene.shown().sites[0].storage.unwrap().booked), (vec![("unmatched".into(), 1)], 0));
+    scene.mend();
+    scene.run(minutes(5));
+    assert_eq!(scene.idle("juno"), 0);
+}

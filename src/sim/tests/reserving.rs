@@ -122,3 +122,43 @@ fn work_that_cannot_be_evicted_delays_a_confirmation_and_borrows_no_reserved_roo
     run_to(&mut scene, start);
     assert_eq!((scene.state(&id), scene.idle("juno")), (RequestState::Filled, 2));
 }
+
+#[test]
+fn an_admins_reservation_is_filled_though_its_groups_work_cannot_be_evicted() {
+    let mut scene = Scene::new("limit = { cpus = 4 }|guarantee = { cpus = 1 }\nrestartable = false");
+    let start = scene.world.now + HOUR;
+    let id = scene.try_to_file(reservation("juno", 4, start), Role::Admin).unwrap();
+    run_to(&mut scene, start);
+    assert_eq!(scene.state(&id), RequestState::Filled);
+}
+
+#[test]
+fn a_worker_that_is_only_partly_within_a_guarantee_makes_way() {
+    let keys = "flavors = ['c2', 'c4']\nlimit = { cpus = 8 }|guarantee = { cpus = 6 }\n[group.rival]\nguarantee = { cpus = 2 }";
+    let wide = JobSpec { shape: Resources { cpus: 4, ..job("juno").shape }, ..job("juno") };
+    let mut scene = Scene::new(keys).filled(&wide, 2);
+    let start = scene.world.now + HOUR;
+    let id = scene.file(reservation("rival", 2, start));
+    run_to(&mut scene, start);
+    assert_eq!((scene.state(&id), scene.evictions(), scene.idle("juno")), (RequestState::Filled, 1, 1));
+}
+
+#[test]
+fn it_adopts_no_worker_that_is_larger_than_the_calendar_has_it() {
+    let keys = "flavors = ['c1', 'c4']\nlimit = { cpus = 4 }|guarantee = { cpus = 1 }\n[group.rival]\nguarantee = { cpus = 3 }";
+    let mut scene = Scene::busy(4, keys);
+    let start = scene.world.now + HOUR;
+    let id = scene.file(reservation("juno", 1, start));
+    run_to(&mut scene, start);
+    scene.submit("rival", 3);
+    scene.run(minutes(20));
+    assert_eq!((scene.state(&id), scene.idle("rival")), (RequestState::Filled, 0));
+}
+
+#[test]
+fn a_later_one_is_not_confirmed_if_it_could_take_an_earlier_ones_only_site() {
+    let mut scene = Scene::two_sites("limit = { cpus = 2 }", "flavors = ['c2']\nlimit = { cpus = 2 }");
+    let (start, of) = (scene.world.now + HOUR, |flavor: &str, count| Ask::Workers { flavor: flavor.into(), count });
+    let mut ask = |ask| scene.try_to_file(Filing { ask, ..reservation("juno", 0, start) }, Role::Admin).is_ok();
+    assert_eq!([of("c1", 2), Ask::Cpus { cpus: 2, memory_per_cpu: 0 }, of("c2", 1)].map(&mut ask), [true, false, true]);
+}

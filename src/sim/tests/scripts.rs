@@ -83,6 +83,8 @@ fn one_that_could_never_work_is_refused_as_it_is_loaded() {
         ("\u{feff}fn order(request, time) {\r\n reqest.count }", "a.rhai:2: Undefined variable: reqest"),
         ("import `x` as x;", "a.rhai:1"),
         ("fn order(request, time) { eval(`1`) }", "a.rhai:1"),
+        ("fn order(request, time) { let f = Fn(`x`); f.curry(f) }", "a.rhai:1"),
+        ("fn order(request, time) { let f = Fn(`x`); curry(f, f) }", "a.rhai:1"),
         ("fn order(request) { 1 }", "`fn order(request, time)`"),
         ("fn scores(request, offer, time) { 1 }", "did you mean `score`?"),
     ] {

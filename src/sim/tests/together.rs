@@ -45,7 +45,8 @@ fn only_what_cannot_delay_the_first_in_line_goes_ahead_of_it() {
         for id in &long {
             assert!(matches!(&scene.why_waiting(id)[..], [Reason::Behind { request, .. }] if *request == head));
         }
-        assert_eq!([0, 1].map(|index| scene.state(&harmless[index]) == RequestState::Filled), [passes; 2]);
+        let filled = [0, 1].map(|index| scene.state(&harmless[index]) == RequestState::Filled);
+        assert_eq!(filled, [passes; 2], "{order}");
         scene.remove_idle("dyw");
         scene.finish_jobs();
         scene.run(minutes(55));
@@ -134,4 +135,38 @@ fn the_whole_broker_takes_requests_in_the_turns_that_the_fixed_pool_does() {
             assert!(real.abs_diff(start - Timestamp(0)) < minutes(8), "{order:?}: {real:?} and {start}, in\n{trace}");
         }
     }
+}
+
+#[test]
+fn one_that_loses_a_worker_for_good_lets_the_rest_go() {
+    let mut scene = Scene::new("limit = { cpus = 4 }|[group.owner]\nguarantee = { cpus = 1 }");
+    let id = scene.file(gang("juno", 4, minutes(600)));
+    scene.run(minutes(5));
+    scene.submit("owner", 1);
+    scene.run(minutes(20));
+    assert_eq!((scene.state(&id), scene.vms(), scene.idle("owner")), (RequestState::Waiting, 1, 0));
+    scene.finish_jobs();
+    scene.run(minutes(5));
+    assert_eq!(scene.state(&id), RequestState::Filled);
+}
+
+#[test]
+fn neither_its_groups_guarantee_nor_an_extension_delays_the_first_in_line() {
+    let mut scene = Scene::new("limit = { cpus = 10 }|guarantee = { cpus = 6 }\n[sharing]\norder = 'easy'");
+    let [first, _, later] =
+        [(4, 60), (9, 60), (2, 600)].map(|(count, lasts)| scene.file(gang("juno", count, minutes(lasts))));
+    scene.run(minutes(5));
+    assert!(matches!(scene.why_waiting(&later)[..], [Reason::Behind { .. }]));
+    let mut extend = |role| scene.order(Order::Extend(first.clone(), minutes(5), role)).unwrap().is_ok();
+    assert_eq!([Role::Manager, Role::Admin].map(&mut extend), [false, true]);
+}
+
+#[test]
+fn one_on_one_site_is_still_there_after_a_restart() {
+    let mut scene = Scene::two_sites("limit = { cpus = 1 }", "flavors = ['c1']").filled(&job("juno"), 1);
+    let id = scene.file(Filing { spread: Spread::OneSite, ..cpus("juno", 3, minutes(60)) });
+    scene.run(minutes(5));
+    scene.crash();
+    scene.run(minutes(20));
+    assert_eq!((scene.state(&id), scene.servers(), scene.count(CREATE)), (RequestState::Filled, [1, 3], 3));
 }

@@ -38,10 +38,10 @@ impl World {
         let (mut producers, jobs) = (Producers::default(), &self.jobs);
         let classes = jobs.classes.iter().enumerate().filter(|_| self.setup.policy.has_storage());
         for (index, class) in classes.filter(|(_, class)| jobs.schedds[class.spec.schedd] == *schedd) {
-            let Some(JobData { needs: Ok(needs), cleared }) = class.spec.data.as_deref() else { continue };
+            let Some(data @ JobData { needs: Ok(needs), .. }) = class.spec.data.as_deref() else { continue };
             let held = jobs.held.iter().filter(|&&job| jobs.all[job].class == index && jobs.all[job].place.is_none());
             let held = held.count();
-            for site in cleared.iter().filter(|_| needs.output > 0) {
+            if let Some(site) = data.only_site().filter(|_| needs.output > 0) {
                 let count = class.running + (class.idle.len() + held) as u64;
                 *producers.booked.entry(site.clone()).or_default() += needs.output * count;
                 producers.has_held |= held > 0;
