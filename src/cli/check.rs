@@ -137,6 +137,18 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
         report.pass("workers' tokens", pool.accepts_token(&launch.worker, recipe).await);
     }
     for (name, cloud) in &clouds {
+        if let Some((cluster, site)) = cloud.as_cluster().zip(policy.sites[name].cluster()) {
+            for account in std::collections::BTreeSet::from_iter(site.run_as.values()) {
+                let login = Login { site: name.clone(), account: account.clone() };
+                let seen = cluster.visit(&Visit { login, watches: Vec::new(), keep: None }).await;
+                report.add(format_args!("cluster {name} as {account}"), seen, |Sighting { load, .. }| {
+                    format!("{} of {} free", load.free_cpus, counted(load.cpus, "CPU"))
+                });
+            }
+            if site.flavors.is_empty() {
+                continue;
+            }
+        }
         let sizes = |catalog: &Catalog| {
             catalog.flavors.iter().map(|(name, size)| format!("{name} ({size})")).collect::<Vec<_>>().join("; ")
         };

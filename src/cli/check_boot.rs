@@ -50,7 +50,7 @@ pub async fn run(executor: Executor, target: Target, report: &mut Report) -> Res
         policy.sites.keys().filter(|site| target.site.as_ref().is_none_or(|only| ***site == **only)).collect();
     ensure!(!sites.is_empty(), "the configuration has no such site to boot at");
     let home = policy.groups[&group].home();
-    let sites = Vec::from_iter(sites.into_iter().filter(|&site| policy.sites[site].is_open_to(home)));
+    let sites = Vec::from_iter(sites.into_iter().filter(|&site| policy.sites[site].hosts(home, &policy.groups[home])));
     ensure!(!sites.is_empty(), "group {group} may use no such site; name another with --group");
     let mut store = Session::open(&policy.database).await?;
     let mut stop = std::pin::pin!(super::stop_signal()?);

@@ -6,6 +6,7 @@ mod client;
 mod database;
 mod hook;
 mod init;
+mod job;
 mod operate;
 mod report;
 mod request;
@@ -59,6 +60,9 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Client(ClientCommand),
+    /// Run commands on clusters
+    #[command(subcommand)]
+    Job(job::Command),
     /// Write a first configuration, from the clouds.yaml and the pool that this host has
     Init(init::Options),
     /// Run the broker
@@ -168,6 +172,7 @@ pub fn main() -> ExitCode {
 async fn run(Cli { config, json, command, client }: Cli) -> Result<ExitCode> {
     match command {
         Command::Client(command) => ask(&Client::new(client, &config, json).await?, command).await?,
+        Command::Job(command) => return job::run(&Client::new(client, &config, json).await?, command).await,
         Command::Init(options) => init::run(&config, options, json).await?,
         Command::Man { directory } => std::fs::create_dir_all(&directory)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory))

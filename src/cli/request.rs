@@ -1,6 +1,6 @@
 //! `updraft request`.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::model::*;
 
-const POLL: Duration = Duration::from_millis(500);
+pub const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,7 +52,7 @@ pub enum Command {
 pub struct New {
     #[arg(long)]
     group: String,
-    #[arg(long, required_unless_present = "flavor", conflicts_with = "flavor")]
+    #[arg(long, required_unless_present_any = ["flavor", "on"], conflicts_with = "flavor")]
     cpus: Option<u64>,
     /// At least this much, such as 4GiB
     #[arg(long, requires = "cpus", value_name = "SIZE")]
@@ -68,6 +68,9 @@ pub struct New {
     /// Reserve it from then: "2027-03-01 08:00" in this host's time zone or with an offset, or "+2h"
     #[arg(long, value_name = "TIME")]
     start: Option<String>,
+    /// With --start, in place of --cpus: so many CPUs of this cluster, in its own scheduler
+    #[arg(long, value_name = "SITE=CPUS", value_delimiter = ',', value_parser = assignment::<u64>, requires = "start")]
+    on: Vec<(String, u64)>,
     /// All its workers or none. Its time starts when all are ready
     #[arg(long, visible_alias = "all-or-nothing")]
     together: bool,
@@ -100,11 +103,24 @@ pub struct New {
     wait: bool,
 }
 
+/// With an offset, as the API wants it.
+pub fn local_time(text: &str) -> Result<String> {
+    let now = Timestamp(jiff::Timestamp::now().as_millisecond());
+    Ok(parse_time(text, Some(&jiff::tz::TimeZone::system()), now).map_err(anyhow::Error::msg)?.to_string())
+}
+
+pub fn assignment<T: FromStr>(text: &str) -> Result<(String, T), &'static str> {
+    let parts = text.split_once('=').and_then(|(name, value)| Some((name.into(), value.parse().ok()?)));
+    parts.ok_or("expected a name, `=` and its value")
+}
+
+pub fn progress_bar(length: u64) -> Result<ProgressBar> {
+    Ok(ProgressBar::new(length).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?))
+}
+
 impl New {
     fn body(&self) -> Result<serde_json::Value> {
-        let now = Timestamp(jiff::Timestamp::now().as_millisecond());
-        let start = self.start.as_ref().map(|text| parse_time(text, Some(&jiff::tz::TimeZone::system()), now));
-        let start = start.transpose().map_err(anyhow::Error::msg)?.map(|start| start.to_string());
+        let (start, on) = (self.start.as_deref().map(local_time).transpose()?, BTreeMap::from_iter(self.on.clone()));
         let spread = match (self.one_site, self.together) {
             (true, _) => Spread::OneSite,
             (_, true) => Spread::Together,
@@ -113,7 +129,7 @@ impl New {
         Ok(json!({
             "group": self.group, "cpus": self.cpus, "memory_per_cpu": self.memory_per_cpu, "flavor": self.flavor,
             "count": self.count, "duration": self.duration, "priority": self.priority, "after": self.after,
-            "after_any": self.after_any, "start": start, "spread": spread, "datasets": self.datasets,
+            "after_any": self.after_any, "start": start, "on": on, "spread": spread, "datasets": self.datasets,
             "locality": if self.require_data { Locality::Require } else { Locality::Prefer }, "output": self.output,
         }))
     }
@@ -146,8 +162,7 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
 async fn wait(client: &Client, mut status: RequestStatus) -> Result<RequestStatus> {
     let id = status.request.id.clone();
     eprintln!("Waiting for {id}. It stays filed if you stop waiting.");
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?;
-    let bar = ProgressBar::new(status.request.filing.ask.units()).with_style(style);
+    let bar = progress_bar(status.request.filing.ask.units())?;
     while status.state < RequestState::Filled {
         bar.set_position(status.ready);
         bar.set_message(status.waiting.last().map(|waiting| plain(&waiting.why)).unwrap_or_default());
@@ -184,6 +199,7 @@ fn describe(status: &RequestStatus) -> String {
     let workers = (!status.workers.is_empty()).then(|| format!("workers: {}", status.workers.join(", ")));
     let failed = status.request.end.as_ref().and_then(|end| end.failed_dependency.as_ref());
     let failed = failed.map(|earlier| format!("cancelled, as request {earlier} has not succeeded"));
+    let failed = failed.or(status.request.end.as_ref().and_then(|end| end.failure.as_deref().map(plain)));
     let waiting = status.waiting.iter().map(|waiting| plain(&format!("{}: {}", waiting.amount(), waiting.why)));
     [list(std::slice::from_ref(status))]
         .into_iter()

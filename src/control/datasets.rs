@@ -97,6 +97,18 @@ impl Broker {
         suits: impl Fn(&OfferKey, &super::forecast::Forecast) -> bool,
         waited: Duration,
     ) -> Result<Reach, Reason> {
+        let suited = self.forecasts.of_group(home).filter(|(key, it)| suits(key, it)).map(|(key, _)| &key.site);
+        self.reach_among(needs, home, suited.collect(), waited)
+    }
+
+    /// `suited` are the sites that could run it.
+    pub(super) fn reach_among(
+        &self,
+        needs: &Needs,
+        home: &GroupName,
+        suited: Vec<&SiteName>,
+        waited: Duration,
+    ) -> Result<Reach, Reason> {
         let datasets = needs.datasets.iter().map(|name| self.dataset(name)).collect::<Result<Vec<_>, _>>()?;
         let missing =
             |site: &SiteName| datasets.iter().fold(0, |sum, it| u64::saturating_add(sum, it.missing_at(site)));
@@ -106,8 +118,6 @@ impl Broker {
         };
         let open = self.policy.sites.iter().filter(|(_, site)| site.is_open_to(home)).map(|(name, _)| name);
         let sites = Vec::from_iter(open.chain([&self.policy.data.machines_at]).filter(is_possible));
-        let suited = self.forecasts.of_group(home).filter(|(key, it)| suits(key, it)).map(|(key, _)| &key.site);
-        let suited = Vec::from_iter(suited);
         let least = suited.iter().copied().filter(is_possible).map(missing).min();
         let has_machines = sites.contains(&&self.policy.data.machines_at);
         if least.is_none() && !has_machines && (!suited.is_empty() || sites.is_empty()) {

@@ -24,8 +24,11 @@ impl Broker {
         }
     }
 
-    pub(super) fn check_dependencies(&self, filing: &Filing) -> Result<(), Refusal> {
-        let unknown = filing.after.iter().find(|after| self.requests.get(&after.id).is_none());
+    pub(super) fn check_dependencies(&self, filing: &Filing, siblings: &[&Filed]) -> Result<(), Refusal> {
+        let unknown = filing
+            .after
+            .iter()
+            .find(|after| self.requests.get(&after.id).is_none() && siblings.iter().all(|it| it.id != after.id));
         Err(Refusal::Invalid(match (unknown, self.turn_of(filing)) {
             _ if filing.after.len() > MOST_DEPENDENCIES => {
                 format!("a request may come after at most {MOST_DEPENDENCIES} others")

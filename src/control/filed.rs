@@ -19,43 +19,62 @@ pub fn as_request(Filed { id, filing, filed, .. }: &Filed) -> Request<'_> {
 
 impl Broker {
     pub(super) fn file(&mut self, filing: Filing, by: &str, role: Role) -> Result<FiledId, Refusal> {
-        if let Some(earlier) = filing.key.as_ref().and_then(|key| self.requests.with_key(by, key)) {
-            let is_other = format!("this key was used for another request, {}", earlier.id);
-            return if earlier.filing == filing { Ok(earlier.id.clone()) } else { Err(Refusal::Invalid(is_other)) };
+        if let Some(earlier) = self.repeated(&filing, by)? {
+            return Ok(earlier);
         }
+        let request = self.admit_filing(filing, by, &[])?;
+        let request = match request.filing.parts.is_empty() {
+            true => self.confirm(Filed { size: self.size_of(&request)?, ..request }, role)?,
+            false => self.with_bookings(request, role, &[])?,
+        };
+        let (id, text) =
+            (request.id.clone(), format!("filed for {}, for {}", request.filing, roughly(request.duration())));
+        self.save(request, Some(by), text);
+        Ok(id)
+    }
+
+    /// The request that was filed with its key.
+    pub(super) fn repeated(&self, filing: &Filing, by: &str) -> Result<Option<FiledId>, Refusal> {
+        match filing.key.as_ref().and_then(|key| self.requests.with_key(by, key)) {
+            Some(earlier) if earlier.filing != *filing => {
+                Err(Refusal::Invalid(format!("this key was used for another request, {}", earlier.id)))
+            }
+            earlier => Ok(earlier.map(|earlier| earlier.id.clone())),
+        }
+    }
+
+    /// Checks what holds for every request, and gives it its id. `siblings` are being filed with it, and before it.
+    pub(super) fn admit_filing(&mut self, filing: Filing, by: &str, siblings: &[&Filed]) -> Result<Filed, Refusal> {
         self.check_duration(&filing.group, seconds(filing.seconds))?;
         if !(1..=MOST_UNITS).contains(&filing.ask.units()) {
             return Err(Refusal::Invalid(format!("ask for 1 to {}", filing.ask.amount(MOST_UNITS))));
         }
-        if self.requests.filed_in_a_day(&filing.group, self.now) >= MOST_IN_A_DAY {
+        if self.requests.filed_in_a_day(&filing.group, self.now) + siblings.len() >= MOST_IN_A_DAY {
             return Err(Refusal::Conflict(format!(
                 "{} has filed {MOST_IN_A_DAY} requests in a day, which is the most",
                 filing.group
             )));
         }
-        self.check_dependencies(&filing)?;
+        self.check_dependencies(&filing, siblings)?;
         self.check_needs(&filing.needs)?;
         let id = FiledId::from(format!("{}{:010x}", Filed::PREFIX, self.random.u64(..) >> 24));
-        let queued = matches!(self.turn_of(&filing), Turn::Come).then_some(self.now);
-        let text = format!("filed for {filing}, for {}", roughly(seconds(filing.seconds)));
-        let (extra_seconds, started, end, size, site, run_up) = Default::default();
-        let (filed, author) = (self.now, by.into());
-        let request = Filed {
-            id: id.clone(),
+        let follows_sibling = filing.after.iter().any(|after| siblings.iter().any(|it| it.id == after.id));
+        let queued = (!follows_sibling && matches!(self.turn_of(&filing), Turn::Come)).then_some(self.now);
+        let (extra_seconds, started, end, size, site, run_up, bookings) = Default::default();
+        Ok(Filed {
+            id,
             filing,
             extra_seconds,
-            by: author,
-            filed,
+            by: by.into(),
+            filed: self.now,
             queued,
             started,
             end,
             size,
             site,
             run_up,
-        };
-        let request = self.confirm(Filed { size: self.size_of(&request)?, ..request }, role)?;
-        self.save(request, Some(by), text);
-        Ok(id)
+            bookings,
+        })
     }
 
     fn check_needs(&self, needs: &Needs) -> Result<(), Refusal> {
@@ -102,6 +121,7 @@ impl Broker {
         let (group, subject) = (Some(request.filing.group.clone()), Some(request.id.to_string()));
         self.effects.notes.push(Note::Change { kind: "request", group, subject, by: by.map(Into::into), text });
         self.effects.writes.push(Write::Request(request.clone()));
+        self.heed_request(&request);
         self.requests.save(request);
     }
 
@@ -113,7 +133,7 @@ impl Broker {
         let request = self.find_request(id)?.clone();
         if request.end.is_none() {
             self.save(
-                Filed { end: Some(End { at: self.now, by: Some(by.into()), failed_dependency: None }), ..request },
+                Filed { end: Some(End { by: Some(by.into()), ..End::at(self.now) }), ..request },
                 Some(by),
                 "cancelled".into(),
             );
@@ -125,6 +145,8 @@ impl Broker {
         let mut request = self.find_request(id)?.clone();
         if request.end.is_some() {
             return Err(Refusal::Conflict(format!("{id} has ended; file a new request")));
+        } else if request.is_job() || !request.filing.parts.is_empty() {
+            return Err(Refusal::Invalid("neither a job nor a reservation on clusters can be extended".into()));
         }
         let ends_by = |start| request.until().is_some_and(|until| until <= start && start < until + more);
         let is_waited_for = |head: &&Head| {
@@ -150,7 +172,7 @@ impl Broker {
 
     /// In the order of filing, so that a failure runs down a chain of requests in one pass.
     pub(super) fn advance_requests(&mut self) {
-        self.requests.forget_old(self.now);
+        self.requests.forget_old(self.now, |id| self.jobs.forget(id));
         let mut place = None;
         while let Some((request, text)) =
             { self.requests.after(place.take(), false).find_map(|request| self.next_stage(request)) }
@@ -164,10 +186,11 @@ impl Broker {
     fn next_stage(&self, request: &Filed) -> Option<(Filed, String)> {
         let now = self.now;
         let ended = |failed_dependency, why: String| {
-            Some((Filed { end: Some(End { at: now, by: None, failed_dependency }), ..request.clone() }, why))
+            Some((Filed { end: Some(End { failed_dependency, ..End::at(now) }), ..request.clone() }, why))
         };
         let Some(group) = self.policy.groups.get(&request.filing.group) else {
-            return ended(None, "ended, as its group is gone".into());
+            let end = Some(End { failure: Some("its group is gone".into()), ..End::at(now) });
+            return Some((Filed { end, ..request.clone() }, "ended, as its group is gone".into()));
         };
         let (needed, what) = match request.filing.spread {
             Spread::Gradual => (1, "its first worker"),
@@ -179,6 +202,7 @@ impl Broker {
                 Turn::After(_) => None,
                 Turn::Never(id) => ended(Some(id.clone()), format!("cancelled, as request {id} has not succeeded")),
             },
+            (Some(queued), _) if request.is_job() => self.next_stage_of_job(request, queued),
             (_, Some(until)) if until <= now => ended(None, "expired".into()),
             _ if request.started.is_none() && self.ready_units(request) >= needed => {
                 Some((Filed { started: Some(now), ..request.clone() }, format!("has {what}")))
@@ -196,6 +220,11 @@ impl Broker {
     }
 
     pub(super) fn ready_units(&self, request: &Filed) -> u64 {
+        if let Ok((_, job)) = self.find_job(&request.id) {
+            return job.shipments.values().map(|shipment| shipment.running.len()).sum();
+        } else if request.is_booked() && self.wait_for_booking(request).is_none() {
+            return request.filing.ask.units();
+        }
         let (ask, ready) = (&request.filing.ask, self.holdings(request).filter(|worker| worker.phase == Phase::Ready));
         ready.map(|worker| ask.met_by(&worker.offer, worker.charge())).sum::<u64>().min(ask.units())
     }
@@ -205,30 +234,38 @@ impl Broker {
         self.requests.after(after, with_ended)
     }
 
+    pub(super) fn waiting_of(&self, request: &Filed) -> Vec<Waiting> {
+        let Filed { id, filing: Filing { group, ask, .. }, end, .. } = request;
+        let outcomes = self.plan.outcomes.get(&RequestId::Filed(id.clone())).filter(|_| end.is_none());
+        let waiting = |(count, reason): &(u64, Reason)| {
+            let (group, subject) = (Some(group.clone()), Subject::Request { id: id.clone(), ask: ask.clone() });
+            Waiting { group, subject, count: *count, reason: reason.clone(), why: reason.to_string() }
+        };
+        outcomes.into_iter().flatten().map(waiting).collect()
+    }
+
     pub fn request(&self, id: &FiledId) -> Result<RequestStatus, Refusal> {
         let request = self.find_request(id)?;
         let ready = self.ready_units(request);
-        let outcomes = self.plan.outcomes.get(&RequestId::Filed(id.clone())).filter(|_| request.end.is_none());
-        let waiting = |(count, reason): &(u64, Reason)| {
-            let (group, subject) = (
-                Some(request.filing.group.clone()),
-                Subject::Request { id: id.clone(), ask: request.filing.ask.clone() },
-            );
-            Waiting { group, subject, count: *count, reason: reason.clone(), why: reason.to_string() }
-        };
         Ok(RequestStatus {
             state: match &request.end {
                 Some(end) if end.is_cancellation() => RequestState::Cancelled,
+                Some(end) if end.failure.is_some() => RequestState::Failed,
+                Some(_) if request.is_job() => RequestState::Succeeded,
                 Some(_) => RequestState::Expired,
                 None if ready == request.filing.ask.units() => RequestState::Filled,
-                None if self.holdings(request).next().is_some() => RequestState::Filling,
-                None if request.filing.start > Some(self.now) => RequestState::Reserved,
+                None if ready > 0 || self.holdings(request).next().is_some() => RequestState::Filling,
+                None if request.filing.start > Some(self.now)
+                    && (request.bookings.is_empty() || request.is_booked()) =>
+                {
+                    RequestState::Reserved
+                }
                 None => RequestState::Waiting,
             },
             ready,
             until: request.until(),
             workers: self.holdings(request).map(|worker| worker.name.clone()).collect(),
-            waiting: outcomes.into_iter().flatten().map(waiting).collect(),
+            waiting: self.waiting_of(request),
             request: request.clone(),
         })
     }

@@ -126,11 +126,15 @@ impl Broker {
         let Some(policy) = self.policy.groups.get(group).filter(|policy| policy.home() == group) else {
             return Some(Departure::Outdated);
         };
-        let is_dropped = !self.policy.sites[site].has_flavor(flavor) || !self.policy.sites[site].is_open_to(group);
+        let is_dropped = !self.policy.sites[site].has_flavor(flavor) || !self.policy.sites[site].hosts(group, policy);
         let is_replaced =
             recipes.get(&(group.clone(), site.clone())).is_some_and(|now| now.is_proven && now.id != record.recipe);
         if is_dropped || is_replaced {
             return Some(Departure::Outdated);
+        }
+        // The last quarter is for its jobs to end in.
+        if self.policy.sites[site].time_limit().is_some_and(|limit| self.now - record.created >= limit * 3 / 4) {
+            return Some(Departure::TimeLimit);
         }
         // Counted from when it became ready, a lifetime shorter than a boot still runs a job.
         let has_worked =

@@ -37,6 +37,11 @@ pub enum Event {
     Dataset(DatasetName, Reading<Option<Dataset>>),
     /// How many MiB are free.
     Space(SiteName, Reading<u64>),
+    Visited(Login, Reading<Sighting>),
+    /// With the shipment's number. `OverQuota` says that the job's inputs are too large.
+    Shipped(FiledId, u64, Result<(), SiteError>),
+    /// With the id of the reservation that is there now.
+    Booked(BookingCall, Reading<Option<String>>),
     Closed(String, Reading<()>),
     Killed(String, Reading<()>),
     Rescheduled(Reading<()>),
@@ -109,6 +114,9 @@ pub enum Action {
     Clear(ScheddName, Vec<Clearance>),
     LookUp(DatasetName),
     ReadSpace(SiteName),
+    Visit(Visit),
+    Ship(Box<Consignment>),
+    Book(BookingCall),
     /// Closes a slot's machine to guests until then.
     Close(String, Timestamp),
     /// Ends a slot's job at once, through its startd.
@@ -169,6 +177,9 @@ impl Action {
             Self::Clear(schedd, _) => Event::Cleared(schedd, Err(text)),
             Self::LookUp(name) => Event::Dataset(name, Err(text)),
             Self::ReadSpace(site) => Event::Space(site, Err(text)),
+            Self::Visit(visit) => Event::Visited(visit.login, Err(text)),
+            Self::Ship(it) => Event::Shipped(it.job, it.number, Err(error)),
+            Self::Book(call) => Event::Booked(call, Err(text)),
             Self::Close(slot, _) => Event::Closed(slot, Err(text)),
             Self::Kill(slot) => Event::Killed(slot, Err(text)),
             Self::Reschedule => Event::Rescheduled(Err(text)),
@@ -177,9 +188,14 @@ impl Action {
     }
 
     pub fn is_reading(&self) -> bool {
+        if let Self::Visit(Visit { watches, keep, .. }) = self {
+            return watches.is_empty() && keep.is_none();
+        }
         !matches!(
             self,
             Self::Call(..)
+                | Self::Ship(_)
+                | Self::Book(_)
                 | Self::CallSchedd(..)
                 | Self::Clear(..)
                 | Self::Close(..)

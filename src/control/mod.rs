@@ -17,6 +17,7 @@ mod filed;
 mod fleet;
 mod forecast;
 mod grace;
+mod jobs;
 mod lifecycle;
 mod matching;
 mod messages;
@@ -56,9 +57,9 @@ pub use reload::Change;
 
 use self::{
     accounts::Accounts, breakers::Breakers, datasets::Datasets, deadlines::Deadlines, evictions::Evictions,
-    fleet::Fleet, forecast::Forecasts, grace::Gaps, matching::Matcher, occupancy::Occupancy, pool_view::PoolView,
-    quarantine::Quarantine, removals::Removals, requests::Requests, site_view::SiteView, storage::Gauges, terms::Parts,
-    trust::Trust, turnover::Turnover, unmatched::Watches, victims::Closures,
+    fleet::Fleet, forecast::Forecasts, grace::Gaps, jobs::Jobs, matching::Matcher, occupancy::Occupancy,
+    pool_view::PoolView, quarantine::Quarantine, removals::Removals, requests::Requests, site_view::SiteView,
+    storage::Gauges, terms::Parts, trust::Trust, turnover::Turnover, unmatched::Watches, victims::Closures,
 };
 use crate::{
     model::*,
@@ -102,6 +103,7 @@ pub struct Broker {
     deadlines: Deadlines,
     accounts: Accounts,
     requests: Requests,
+    jobs: Jobs,
     parts: Parts,
     datasets: Datasets,
     gauges: Gauges,
@@ -136,6 +138,8 @@ impl Broker {
         if let Some(worker) = stored.workers.iter().find(|worker| !policy.sites.contains_key(&worker.offer.site)) {
             return Err(SiteRemoved(worker.offer.site.clone()));
         }
+        let (requests, mut jobs) = (Requests::new(stored.requests, now), Jobs::default());
+        jobs.load(stored.jobs, &requests);
         Ok(Self {
             sites: policy.sites.keys().map(|name| (name.clone(), SiteView::default())).collect(),
             trust: Trust::new(&policy),
@@ -158,7 +162,8 @@ impl Broker {
             deadlines: Deadlines::default(),
             evictions: Evictions::new(stored.evictions, now),
             accounts: Accounts::new(stored.past_usage, stored.held, now),
-            requests: Requests::new(stored.requests, now),
+            requests,
+            jobs,
             parts: Parts::new(),
             datasets: Datasets::default(),
             gauges: Gauges::new(),
@@ -210,6 +215,9 @@ impl Broker {
             Event::Cleared(schedd, result) => self.on_cleared(&schedd, result),
             Event::Dataset(name, reading) => self.on_dataset(&name, reading),
             Event::Space(site, reading) => self.on_space(&site, reading),
+            Event::Visited(login, reading) => self.on_visited(&login, reading),
+            Event::Shipped(job, number, result) => self.on_shipped(&job, number, result),
+            Event::Booked(call, reading) => self.on_booked(call, reading),
             Event::Closed(slot, result) => self.on_closed(&slot, result),
             Event::Killed(slot, result) => self.on_killed(&slot, result),
             Event::Rescheduled(result) => self.on_rescheduled(result),
@@ -233,6 +241,7 @@ impl Broker {
         self.read_occupancy();
         self.read_sites();
         self.measure_storage();
+        self.visit_clusters();
     }
 
     /// A large broker ticks less often, so that deciding takes a bounded part of its time.

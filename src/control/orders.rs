@@ -8,14 +8,16 @@ use crate::model::*;
 const LONGEST_KEEP: Duration = minutes(7 * 24 * 60);
 
 impl Broker {
-    /// A step like any other, with an answer: the id of a request that it has filed.
-    pub fn obey(&mut self, order: Order, by: &str, now: Timestamp) -> (Result<Option<FiledId>, Refusal>, Effects) {
+    /// A step like any other, with an answer: the ids of the requests that it has filed.
+    pub fn obey(&mut self, order: Order, by: &str, now: Timestamp) -> (Result<Vec<FiledId>, Refusal>, Effects) {
         (self.now, self.has_news) = (now, true);
-        let none = |result: Result<(), Refusal>| result.map(|()| None);
+        let none = |result: Result<(), Refusal>| result.map(|()| Vec::new());
         let answer = match order {
             _ if self.is_dry_run() => Err(Refusal::Conflict("this is a dry run, which changes nothing".into())),
             _ if !self.is_live() => Err(Refusal::Conflict("this broker has just stopped leading".into())),
-            Order::File(filing, role) => self.file(*filing, by, role).map(Some),
+            Order::File(filing, role) => self.file(*filing, by, role).map(|id| vec![id]),
+            Order::Submit(jobs, who) => self.submit(jobs, &who),
+            Order::PauseJob(id, is_paused) => none(self.pause_job(&id, is_paused, by)),
             Order::Cancel(id) => none(self.cancel(&id, by)),
             Order::Extend(id, more, role) => none(self.extend(&id, more, by, role)),
             Order::Drain(name) => none(self.dismiss(&name, Departure::Drained, by)),

@@ -34,6 +34,7 @@ impl Broker {
         self.take_back();
         self.drive_evictions();
         self.enforce_deadlines();
+        self.drive_jobs();
         self.book_for_requests();
         self.clear_jobs();
         self.count_bookings();
@@ -72,6 +73,7 @@ impl Broker {
             ..Snapshot::default()
         };
         self.add_offers(&recipes, &mut snapshot);
+        self.add_task_offers(&mut snapshot);
         let (mut plan, left_out) = (plan::plan(&self.policy, snapshot, self.now), demand.left_out);
         plan.outcomes.extend(filed.left_out);
         for failure in &plan.script_failures {
@@ -90,6 +92,7 @@ impl Broker {
         }
         self.plan = plan;
 
+        self.explain_jobs();
         self.report_waiting(left_out);
         eligible
     }

@@ -31,8 +31,11 @@ impl Broker {
             |group: &&GroupName| self.policy.groups.contains_key(*group) && !policy.groups.contains_key(*group);
         let groups: BTreeSet<_> = offers().map(|offer| &offer.group).chain(open).filter(is_removed).collect();
         let mut removed: Vec<_> = groups.into_iter().map(|group| format!("group {group}")).collect();
-        for name in
-            offers().map(|offer| &offer.site).filter(|site| !policy.sites.contains_key(*site)).collect::<BTreeSet<_>>()
+        for name in offers()
+            .map(|offer| &offer.site)
+            .chain(self.clusters_with_tasks())
+            .filter(|site| !policy.sites.contains_key(*site))
+            .collect::<BTreeSet<_>>()
         {
             let site = self.policy.sites[name].clone();
             removed.extend((site.limit != Usage::NONE).then(|| format!("site {name}")));

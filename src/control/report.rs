@@ -68,6 +68,8 @@ impl Broker {
                     | Reason::Evaluating
                     | Reason::Paced { .. }
                     | Reason::NoSite
+                    | Reason::Queued { .. }
+                    | Reason::ClusterBusy { .. }
                     | Reason::StaleReading { .. }
             )
         };
@@ -155,11 +157,20 @@ impl Broker {
                 strays: strays.get(name).copied().unwrap_or(0),
                 breakers: breakers.map(|(_, breaker)| breaker.after.clone()).collect(),
                 quota: site.quota.map(|quota| quota.status(usage)),
-                capacity: ledger.capacity(name).into(),
+                capacity: match self.policy.sites[name].cluster() {
+                    None => ledger.capacity(name),
+                    Some(_) => ledger.limit(&Scope::Site(name.clone())).combine(
+                        Usage { cpus: self.load_of(name).map_or(0, |load| load.cpus), ..Usage::UNLIMITED },
+                        u64::min,
+                    ),
+                }
+                .into(),
+                load: self.load_of(name),
+                tasks: self.tasks_at(name),
                 flavors: flavors.collect(),
                 storage: self.storage_status(name),
                 boot_seconds: site.boot_time.map(|time| time.as_secs()),
-                error: site.poll.status(String::new(), now).error,
+                error: site.poll.status(String::new(), now).error.or_else(|| self.cluster_source(name, now)?.error),
             }
         };
         self.sites.iter().map(status).collect()
@@ -213,6 +224,7 @@ impl Broker {
         for (name, site) in &self.sites {
             sources.push(site.poll.status(format!("site {name}"), now));
             sources.push(site.catalog_poll.status(format!("catalog {name}"), now));
+            sources.extend(self.cluster_source(name, now));
         }
         sources.extend(self.gauges.iter().map(|(name, gauge)| gauge.poll.status(format!("storage {name}"), now)));
         sources.extend(self.catalogs_status(now));
@@ -261,6 +273,7 @@ impl Broker {
             .chain(overdue)
             .chain(unclosed)
             .chain(unmoved)
+            .chain(self.cluster_alerts(now))
             .chain(self.late_reservations(now))
             .chain(self.script_failures().map(|failure| format!("a policy script fails, and is ignored: {failure}")))
             .collect()

@@ -57,7 +57,7 @@ impl Requests {
             filings.drain(..filings.partition_point(|&at| request.filed - at >= DAY));
             filings.push_back(request.filed);
         }
-        if let Some((started, end)) = request.started.zip(request.end.as_ref()) {
+        if let Some((started, end)) = request.started.zip(request.end.as_ref()).filter(|_| !request.is_job()) {
             self.habits.entry(request.by.clone()).or_default().learn(request.duration(), end.at - started);
         }
         match &request.end {
@@ -67,7 +67,7 @@ impl Requests {
         self.all.insert(place, request);
     }
 
-    pub fn forget_old(&mut self, now: Timestamp) {
+    pub fn forget_old(&mut self, now: Timestamp, mut forget: impl FnMut(&FiledId)) {
         while let Some((_, id)) = self
             .ends
             .first()
@@ -76,6 +76,7 @@ impl Requests {
             .flatten()
         {
             let Some(request) = self.by_id.remove(&id) else { continue };
+            forget(&id);
             self.all.remove(&(request.filed, id));
             key(&request).map(|key| self.by_key.remove(&key));
         }

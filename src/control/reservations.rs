@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-const FURTHEST: Duration = minutes(366 * 24 * 60);
+pub const FURTHEST: Duration = minutes(366 * 24 * 60);
 /// For readings, fences and deletes, each of which takes some seconds.
 const SLACK: Duration = seconds(20);
 
@@ -56,12 +56,13 @@ impl Broker {
         let meeting = self.forecasts.of_group(group.home()).filter(|(key, forecast)| {
             request.filing.ask.met_by(key, Usage::of_worker(forecast.size)) > 0
                 && request.site.as_ref().is_none_or(|site| *site == key.site)
+                && self.policy.sites[&key.site].cluster().is_none()
         });
         meeting.map(|(key, _)| &key.site).collect()
     }
 
     fn entries(&self) -> impl Iterator<Item = (&Filed, Entry)> {
-        self.requests.open().filter_map(|request| {
+        self.requests.open().filter(|request| request.filing.parts.is_empty()).filter_map(|request| {
             let (start, group) = (request.filing.start?, self.policy.groups.get(&request.filing.group)?.home().clone());
             let from = start.less(self.leads(request).fences);
             Some((&**request, Entry { group, from, until: request.until()?, size: request.size, capacity: None }))

@@ -62,7 +62,7 @@ impl Broker {
         let of_jobs =
             self.pool.schedds.values().flat_map(|schedd| &schedd.clearing.booked).map(|(at, size)| (at, *size));
         let filed = self.requests.open().filter_map(|it| Some((it.site.as_ref()?, it.filing.needs.output)));
-        for (site, size) in of_jobs.chain(filed) {
+        for (site, size) in of_jobs.chain(filed).chain(self.task_outputs()) {
             let sum = self.policy.storage_of(site).and_then(|storage| booked.get_mut(storage));
             sum.into_iter().for_each(|sum| *sum = sum.saturating_add(size));
         }

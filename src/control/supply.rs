@@ -70,7 +70,8 @@ impl Broker {
             let ceiling = site.ceiling.filter(|&(_, until)| until > self.now);
             quota.into_iter().chain(ceiling.map(|(most, _)| (Scope::Hosts(name.clone()), most)))
         });
-        let mut ledger = Ledger::new(&self.policy, limits);
+        let mut ledger = Ledger::new(&self.policy, limits).with_clusters(&self.policy, &self.cluster_rooms());
+        self.charge_clusters(&mut ledger);
         self.apply_budgets(&mut ledger);
         self.keep_room_for_reservations(&mut ledger);
         for worker in self.fleet.workers.values() {
@@ -236,7 +237,8 @@ impl Broker {
             let id = RequestId::Canary(group.clone(), site.clone());
             snapshot.requests.push(Request::for_workers(id, group.clone(), u64::from(!recipe.has_canary)));
         }
-        let toll = self.tolls();
+        let (toll, clusters) = (self.tolls(), self.cluster_rooms());
+        let mut cluster_gates = BTreeMap::new();
         let being_learnt = self.offers_being_learnt();
         for (key, forecast) in &self.forecasts.offers {
             let latest = newest.get(key).copied();
@@ -250,6 +252,10 @@ impl Broker {
                 );
             }
             gates.extend(canary_gates.get(&(&key.group, &key.site)));
+            gates.extend(clusters.get(&key.site).map(|room| {
+                let gate = || add_gate(self.gate_for_workers(&key.site, room, forecast.size));
+                *cluster_gates.entry((&key.site, &key.flavor)).or_insert_with(gate)
+            }));
             // Its first worker may show that another would be of no use.
             gates.extend(being_learnt.contains(key).then(|| add_gate(Gate { boots: 0, reason: Reason::Evaluating })));
             let unmeasured = forecast.unmeasured.map(|size| (size, add_gate(trial(&key.site, latest.is_some()))));

@@ -26,6 +26,12 @@ impl Broker {
     pub(super) fn filed_demand(&self) -> FiledDemand<'_> {
         let mut demand = FiledDemand::default();
         for filed in self.requests.open().filter(|request| self.policy.groups.contains_key(&request.filing.group)) {
+            // A reservation on clusters is theirs to keep.
+            if !filed.bookings.is_empty() && !filed.is_job() {
+                let waiting = self.wait_for_booking(filed).map(|reason| (filed.filing.ask.units(), reason));
+                demand.left_out.push((RequestId::Filed(filed.id.clone()), waiting.into_iter().collect()));
+                continue;
+            }
             match self.for_planner(filed) {
                 Ok(request) => demand.requests.push(request),
                 Err(reason) => {
@@ -42,6 +48,9 @@ impl Broker {
             let Turn::After(earlier) = self.turn_of(filing) else { return Err(Reason::Evaluating) };
             return Err(Reason::After { request: earlier.clone() });
         };
+        if filed.is_job() {
+            return self.tasks_for_planner(filed, queued);
+        }
         let gives_up = self.parts.get(&filed.id).map(|&since| since + self.patience_for(filed));
         if let Some(at) = gives_up.filter(|&at| at < self.now) {
             return Err(Reason::Regrouping { retry: at + self.patience_for(filed) });
@@ -84,8 +93,10 @@ impl Broker {
 
     /// After a restart, the groups whose running requests cannot tell which workers are theirs until a catalog answers.
     pub(super) fn awaiting_catalogs(&self) -> BTreeSet<&GroupName> {
-        let running =
-            self.requests.open().filter(|it| it.started.is_some() && it.filing.needs.locality == Locality::Require);
+        let running = self
+            .requests
+            .open()
+            .filter(|it| it.started.is_some() && !it.is_job() && it.filing.needs.locality == Locality::Require);
         let is_unread = |name| matches!(self.dataset(name), Err(Reason::StaleReading { .. }));
         let unsure = running.filter(|request| request.filing.needs.datasets.iter().any(is_unread));
         unsure.filter_map(|request| Some(self.policy.groups.get(&request.filing.group)?.home())).collect()

@@ -57,8 +57,17 @@ impl Broker {
             });
         let ordered = ordered
             .map(|worker| (worker, Claimant { group: worker.record.offer.group.clone(), ground: Ground::Operator }));
+        let expiring = self.policy.clusters().flat_map(|(site, _)| self.fleet.at(site)).filter(|worker| {
+            let (Worker { offer, created, phase, .. }, grace) = (&worker.record, self.policy.sharing.eviction_grace);
+            let left = |limit: Duration| limit - (grace + minutes(1)).min(limit / 4);
+            let is_due = self.policy.sites[&offer.site].time_limit().is_some_and(|it| self.now - *created >= left(it));
+            is_due && matches!(phase, Phase::Fenced(cause) if *cause != Departure::Deleted)
+        });
+        let expiring = expiring
+            .map(|worker| (worker, Claimant { group: worker.record.offer.group.clone(), ground: Ground::TimeLimit }));
         let workers = planned
             .chain(ordered)
+            .chain(expiring)
             .filter(|(worker, _)| !self.spares_jobs(&worker.record.offer.group, Some(&worker.record)));
         let workers = workers.map(|(worker, claimant)| {
             let name = &worker.record.name;
@@ -100,12 +109,12 @@ impl Broker {
             Some((victim.claimant.ground, records, worker, victim.occupants.to_vec()))
         });
         let mut ready: Vec<_> = ready.collect();
-        ready.sort_by_key(|(ground, ..)| (*ground != Ground::Operator, *ground));
+        ready.sort_by_key(|(ground, ..)| (!ground.is_urgent(), *ground));
         let Sharing { eviction_budget, eviction_interval, .. } = self.policy.sharing;
         for (ground, records, worker, slots) in ready {
             // A worker with more jobs than the whole budget could otherwise never go.
             let spent = self.evictions.spent(eviction_interval, self.now);
-            if spent + records.len() as u64 > eviction_budget && spent > 0 && ground != Ground::Operator {
+            if spent + records.len() as u64 > eviction_budget && spent > 0 && !ground.is_urgent() {
                 break;
             }
             self.evict(records, worker.as_ref(), &slots);
@@ -115,8 +124,9 @@ impl Broker {
     fn evict(&mut self, records: Vec<Eviction>, worker: Option<&WorkerName>, slots: &[Occupant]) {
         let worker = worker.and_then(|name| self.fleet.workers.get_mut(name));
         let site = worker.as_ref().map_or(MACHINES.into(), |worker| worker.record.offer.site.clone());
-        let is_settled =
-            |cause: Departure| cause.is_failure() || matches!(cause, Departure::Deleted | Departure::Preempted);
+        let is_settled = |cause: Departure| {
+            cause.is_failure() || matches!(cause, Departure::Deleted | Departure::Preempted | Departure::TimeLimit)
+        };
         if let Some(worker) =
             worker.filter(|worker| !slots.is_empty() && !worker.record.phase.departure().is_some_and(is_settled))
         {
@@ -156,7 +166,7 @@ impl Broker {
             let job = slot.job.as_ref()?;
             let jobs =
                 self.jobs_of(&job.schedd).filter(|jobs| jobs.asked.has_victims && jobs.asked.ids.contains(&job.id))?;
-            let protection = self.protection(slot, victim.host).filter(|_| victim.claimant.ground != Ground::Operator);
+            let protection = self.protection(slot, victim.host).filter(|_| !victim.claimant.ground.is_urgent());
             let is_young =
                 slot.running_for < protection.map_or(LEAST_AGE, |protection| protection.min_runtime.max(LEAST_AGE));
             match slot.state {

@@ -57,6 +57,8 @@ impl Broker {
             (Some(End { at, failed_dependency: Some(earlier), .. }), _) => {
                 format!("{name} was cancelled at {at}, as request {earlier} has not succeeded")
             }
+            (Some(End { at, failure: Some(why), .. }), _) => format!("{name} failed at {at}: {why}"),
+            _ if let Ok(job) = self.job(id) => format!("{name} has {}", job.status.progress()),
             (Some(End { at, .. }), _) => format!("{name} expired at {at}"),
             (None, Some(until)) if filing.start > Some(self.now) => {
                 format!("{name} is reserved until {until}, and has {} ready", filing.ask.amount(ready))

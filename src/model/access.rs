@@ -38,6 +38,11 @@ impl Principal {
             _ => Role::Viewer,
         }
     }
+
+    /// Whether they may see a job's command and outputs, and pause or cancel it.
+    pub fn controls(&self, group: &GroupName, submitter: &str) -> bool {
+        self.role(Some(group)) >= if self.name == submitter { Role::Member } else { Role::Manager }
+    }
 }
 
 /// An API token, without its secret.

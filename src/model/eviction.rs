@@ -25,11 +25,18 @@ pub enum Ground {
     Turn,
     /// An operator has had the worker deleted.
     Operator,
+    /// The cluster that hosts the worker is about to end it.
+    TimeLimit,
 }
 
 impl Ground {
-    pub const EVICTING: [Self; 5] =
-        [Self::Reservation, Self::Guarantee, Self::Priority, Self::Ownership, Self::Operator];
+    pub const EVICTING: [Self; 6] =
+        [Self::Reservation, Self::Guarantee, Self::Priority, Self::Ownership, Self::Operator, Self::TimeLimit];
+
+    /// Neither the budget nor a job's `min_runtime` holds it up.
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Operator | Self::TimeLimit)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -55,6 +62,7 @@ impl fmt::Display for Claimant {
             Ground::FairShare => "fair share",
             Ground::Turn => "turn",
             Ground::Operator => return f.write_str("an operator's delete"),
+            Ground::TimeLimit => return f.write_str("its worker's time limit"),
         };
         write!(f, "{}'s {right}", self.group)
     }

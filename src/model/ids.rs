@@ -118,3 +118,17 @@ pub struct OfferKey {
     pub site: SiteName,
     pub flavor: FlavorName,
 }
+
+impl OfferKey {
+    /// No flavor's name can start so.
+    const TASK: &str = "(task)";
+
+    /// Room on a cluster for a task of this size.
+    pub fn for_tasks(group: &GroupName, site: &SiteName, shape: super::Resources) -> Self {
+        Self { group: group.clone(), site: site.clone(), flavor: format!("{} {shape}", Self::TASK).into() }
+    }
+
+    pub fn is_for_tasks(&self) -> bool {
+        self.flavor.starts_with(Self::TASK)
+    }
+}

@@ -11,6 +11,10 @@ use super::*;
 pub enum Order {
     /// Only an admin may reserve more than the group's guarantee.
     File(Box<Filing>, Role),
+    /// All of these jobs, or none.
+    Submit(Vec<Submission>, Principal),
+    /// Pauses a job, or resumes it.
+    PauseJob(FiledId, bool),
     Cancel(FiledId),
     Extend(FiledId, Duration, Role),
     Drain(WorkerName),

@@ -145,6 +145,36 @@ pub enum Reason {
     Paced {
         site: SiteName,
     },
+    NoCluster {
+        obstacle: String,
+    },
+    /// It has as many of this broker's tasks waiting as it is given.
+    ClusterBusy {
+        site: SiteName,
+    },
+    /// In the cluster's own queue.
+    Queued {
+        site: SiteName,
+        note: Option<String>,
+    },
+    Bounced {
+        site: SiteName,
+        until: Timestamp,
+        error: String,
+    },
+    /// Tasks that were sent there stay unknown, and no others are sent.
+    Unreachable {
+        site: SiteName,
+        error: String,
+    },
+    JobPaused,
+    /// The cluster has yet to grant its part.
+    Booking {
+        site: SiteName,
+    },
+    InReservation {
+        request: FiledId,
+    },
 }
 
 impl Reason {
@@ -159,6 +189,7 @@ impl Reason {
                 | Self::Reclaiming { .. }
                 | Self::GuestsLeaving
                 | Self::Reserved { .. }
+                | Self::Queued { .. }
         )
     }
 
@@ -272,6 +303,17 @@ impl fmt::Display for Reason {
             }
             Self::Trial { site } => write!(f, "waiting for one trial worker at {site} to join before booting more"),
             Self::Paced { site } => write!(f, "site {site} is creating or booting as many workers as it may at once"),
+            Self::NoCluster { obstacle } => write!(f, "no cluster can run it: {obstacle}"),
+            Self::ClusterBusy { site } => write!(f, "cluster {site} is busy, and enough already waits in its queue"),
+            Self::Queued { site, note: None } => write!(f, "in the queue of cluster {site}"),
+            Self::Queued { site, note: Some(note) } => write!(f, "in the queue of cluster {site}: {note}"),
+            Self::Bounced { site, until, error } => {
+                write!(f, "cluster {site} did not run it, and is tried again at {until}: {error}")
+            }
+            Self::Unreachable { site, error } => write!(f, "cluster {site} cannot be reached: {error}"),
+            Self::JobPaused => write!(f, "the job is paused"),
+            Self::Booking { site } => write!(f, "cluster {site} has yet to grant the reservation"),
+            Self::InReservation { request } => write!(f, "it waits for room and time in reservation {request}"),
         }
     }
 }
@@ -299,7 +341,7 @@ mod tests {
                     "is_slow": flag, "retry": 1_803_909_720_000_u64, "until": 1_803_909_720_000_u64, "source": "the collector",
                     "site": "main", "core_hours": 50_000, "flavor": "c8", "after": "no valid host", "request": "r-1a2b3c4d5e",
                     "start": 1_803_909_720_000_u64, "obstacle": "site main is full", "error": "`lots` is not a size",
-                    "dataset": "juno:run7", "free": 20,
+                    "dataset": "juno:run7", "free": 20, "note": flag.then_some("Priority"),
                 });
                 let reason: Reason = serde_json::from_value(value).unwrap();
                 let subject = Subject::Jobs { schedd: "submit1".into(), first_job: Some("7.0".into()), shape: None };

@@ -1,6 +1,6 @@
 //! Requests that people file for capacity.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -19,20 +19,27 @@ pub enum Ask {
         flavor: FlavorName,
         count: u64,
     },
+    /// A job's, on clusters.
+    Tasks {
+        shape: Resources,
+        count: u64,
+    },
 }
 
 impl Ask {
-    /// In CPUs or in workers.
+    /// In CPUs, workers or tasks.
     pub fn units(&self) -> u64 {
         match *self {
             Self::Cpus { cpus, .. } => cpus,
-            Self::Workers { count, .. } => count,
+            Self::Workers { count, .. } | Self::Tasks { count, .. } => count,
         }
     }
 
     /// How many units one such worker gives.
     pub fn met_by(&self, offer: &OfferKey, charge: Usage) -> u64 {
         match self {
+            Self::Tasks { shape, .. } => u64::from(offer.is_for_tasks() && charge == Usage::of_task(*shape)),
+            _ if offer.is_for_tasks() => 0,
             Self::Cpus { memory_per_cpu, .. } => {
                 charge.cpus.min(charge.memory.checked_div(*memory_per_cpu).unwrap_or(u64::MAX))
             }
@@ -44,7 +51,13 @@ impl Ask {
         match self {
             Self::Cpus { .. } => Dimension::Cpus.amount(units),
             Self::Workers { .. } => Dimension::Workers.amount(units),
+            Self::Tasks { .. } => counted(units, "task"),
         }
+    }
+
+    /// Of each task, if it is a job's.
+    pub fn task_shape(&self) -> Option<Resources> {
+        if let Self::Tasks { shape, .. } = *self { Some(shape) } else { None }
     }
 }
 
@@ -55,6 +68,7 @@ impl fmt::Display for Ask {
             Self::Cpus { memory_per_cpu: 0, .. } => Ok(()),
             Self::Cpus { memory_per_cpu, .. } => write!(f, " with {} each", MiB(*memory_per_cpu)),
             Self::Workers { flavor, .. } => write!(f, " of {flavor}"),
+            Self::Tasks { shape, .. } => write!(f, " with {shape}"),
         }
     }
 }
@@ -74,6 +88,9 @@ pub struct Filing {
     pub spread: Spread,
     /// Makes it a reservation, whose `seconds` count from then.
     pub start: Option<Timestamp>,
+    /// Makes that the clusters' own reservation, of so many CPUs on each.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub parts: BTreeMap<SiteName, u64>,
     #[serde(flatten)]
     pub needs: Needs,
 }
@@ -103,8 +120,8 @@ pub enum QueueOrder {
 
 impl Filing {
     pub fn new(group: GroupName, ask: Ask, duration: Duration) -> Self {
-        let (priority, key, after, spread, start, needs) = Default::default();
-        Self { group, ask, priority, seconds: duration.as_secs(), key, after, spread, start, needs }
+        let (priority, key, after, spread, start, parts, needs) = Default::default();
+        Self { group, ask, priority, seconds: duration.as_secs(), key, after, spread, start, parts, needs }
     }
 }
 
@@ -115,6 +132,9 @@ impl fmt::Display for Filing {
             Spread::Gradual => {}
             Spread::Together => f.write_str(" together")?,
             Spread::OneSite => f.write_str(" on one site")?,
+        }
+        for (place, (site, cpus)) in self.parts.iter().enumerate() {
+            write!(f, "{} {cpus} at {site}", if place == 0 { ":" } else { "," })?;
         }
         self.start.iter().try_for_each(|start| write!(f, " from {start}"))
     }
@@ -145,6 +165,8 @@ pub struct Filed {
     /// Of one that is on one site, once it has been given one. Its output has space there.
     pub site: Option<SiteName>,
     pub run_up: RunUpBasis,
+    #[schema(value_type = BTreeMap<String, Booking>)]
+    pub bookings: BTreeMap<SiteName, Booking>,
 }
 
 /// What a reservation's confirmation has counted on.
@@ -163,9 +185,15 @@ pub struct End {
     pub by: Option<String>,
     /// The request whose failure cancelled it, if one did.
     pub failed_dependency: Option<FiledId>,
+    /// What went wrong with a job, or with a reservation on clusters.
+    pub failure: Option<String>,
 }
 
 impl End {
+    pub fn at(at: Timestamp) -> Self {
+        Self { at, by: None, failed_dependency: None, failure: None }
+    }
+
     pub fn is_cancellation(&self) -> bool {
         self.by.is_some() || self.failed_dependency.is_some()
     }
@@ -180,14 +208,23 @@ impl Filed {
         seconds(self.filing.seconds + self.extra_seconds)
     }
 
-    /// It has had workers, and its time has run out.
+    pub fn is_job(&self) -> bool {
+        self.filing.ask.task_shape().is_some()
+    }
+
+    /// Every cluster has granted its part.
+    pub fn is_booked(&self) -> bool {
+        self.end.is_none() && !self.bookings.is_empty() && self.bookings.values().all(|booking| booking.id.is_some())
+    }
+
+    /// It has had workers and its time has run out, or all its tasks have succeeded.
     pub fn has_succeeded(&self) -> bool {
         let end = self.end.as_ref().filter(|end| self.started.is_some() && !end.is_cancellation());
-        end.zip(self.until()).is_some_and(|(end, until)| until <= end.at)
+        end.is_some_and(|end| end.failure.is_none() && (self.is_job() || self.until().is_some_and(|it| it <= end.at)))
     }
 
     pub fn until(&self) -> Option<Timestamp> {
-        self.filing.start.or(self.started).map(|start| start + self.duration())
+        self.filing.start.or(self.started.filter(|_| !self.is_job())).map(|start| start + self.duration())
     }
 }
 
@@ -200,6 +237,9 @@ pub enum RequestState {
     Filling,
     Filled,
     Expired,
+    /// A job whose tasks have all succeeded.
+    Succeeded,
+    Failed,
     Cancelled,
 }
 

@@ -121,6 +121,10 @@ impl Usage {
     pub fn of_worker(size: Resources) -> Self {
         Self { workers: 1, cpus: size.cpus, memory: size.memory, gpus: size.gpus }
     }
+
+    pub fn of_task(shape: Resources) -> Self {
+        Self { workers: 0, ..Self::of_worker(shape) }
+    }
 }
 
 impl fmt::Display for Resources {

@@ -132,6 +132,10 @@ pub struct SiteStatus {
     /// From intent to ready, as a moving average.
     pub boot_seconds: Option<u64>,
     pub storage: Option<StorageStatus>,
+    /// Of a cluster, as last read.
+    pub load: Option<ClusterLoad>,
+    /// Of a cluster: this broker's tasks there, by state.
+    pub tasks: Option<std::collections::BTreeMap<String, u64>>,
     /// Why it cannot be read, if it cannot.
     pub error: Option<String>,
 }
@@ -186,6 +190,13 @@ impl Bounds {
 impl From<Usage> for Bounds {
     fn from(limit: Usage) -> Self {
         let [cpus, memory, gpus, workers] = limit.amounts().map(|(_, n)| (n < u64::MAX).then_some(n));
+        Self { cpus, memory, gpus, workers }
+    }
+}
+
+impl From<Bounds> for Usage {
+    fn from(Bounds { cpus, memory, gpus, workers }: Bounds) -> Self {
+        let [cpus, memory, gpus, workers] = [cpus, memory, gpus, workers].map(|most| most.unwrap_or(u64::MAX));
         Self { cpus, memory, gpus, workers }
     }
 }

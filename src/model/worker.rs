@@ -1,6 +1,6 @@
 //! A worker as it is stored, and what is learnt from workers.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -144,6 +144,7 @@ pub enum Departure {
     Drained,
     Deleted,
     Lifetime,
+    TimeLimit,
     Outdated,
     Refused,
     NeverAppeared,
@@ -160,7 +161,7 @@ pub enum Departure {
 }
 
 impl Departure {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::Idle,
         Self::OnlyGuests,
         Self::MakingRoom,
@@ -168,6 +169,7 @@ impl Departure {
         Self::Drained,
         Self::Deleted,
         Self::Lifetime,
+        Self::TimeLimit,
         Self::Outdated,
         Self::Refused,
         Self::NeverAppeared,
@@ -193,6 +195,7 @@ impl Departure {
                 | Self::Drained
                 | Self::Deleted
                 | Self::Lifetime
+                | Self::TimeLimit
                 | Self::Outdated
         )
     }
@@ -213,6 +216,7 @@ impl fmt::Display for Departure {
             Self::Drained => "drained on request",
             Self::Deleted => "deleted on request",
             Self::Lifetime => "reached max_lifetime",
+            Self::TimeLimit => "its batch job nears the cluster's time limit",
             Self::Outdated => "built from an earlier configuration",
             Self::Refused => "could not be created",
             Self::NeverAppeared => "its create got no answer and no server appeared",
@@ -281,6 +285,9 @@ pub enum Write {
     /// A worker's last record, and when it went.
     Gone(Worker, Timestamp),
     Request(Filed),
+    Job(Arc<ClusterJob>),
+    /// A job's, until it has ended. Empty removes them.
+    Uploads(FiledId, Arc<[Upload]>),
     Pauses(Vec<Pause>),
     /// To be added to what is there.
     Spent(Account, Spent),
@@ -304,6 +311,7 @@ pub struct Stored {
     pub past_usage: PastUsage,
     /// Those that are open or recent.
     pub requests: Vec<Filed>,
+    pub jobs: Vec<ClusterJob>,
     pub pauses: Vec<Pause>,
     /// Each group's core-hours on each day of the last year.
     pub held: BTreeMap<(GroupName, Day), f64>,

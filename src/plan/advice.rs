@@ -105,6 +105,7 @@ fn time(now: Timestamp) -> Dynamic {
 fn request(request: &Request<'_>, now: Timestamp) -> Dynamic {
     let (kind, size) = match (request.ask, &request.terms) {
         (Some(&Ask::Cpus { memory_per_cpu, .. }), _) => ("request", (1, memory_per_cpu, 0)),
+        (Some(&Ask::Tasks { shape, .. }), _) => ("tasks", (shape.cpus, shape.memory, shape.gpus)),
         (Some(ask), Some(terms)) => {
             let Usage { cpus, memory, gpus, .. } = terms.size;
             ("request", (cpus / ask.units(), memory / ask.units(), gpus / ask.units()))

@@ -91,7 +91,9 @@ impl Placer<'_> {
             let may_use = match round {
                 Round::Near => request.transfer_time(room.site(policy)).is_zero(),
                 Round::Any => true,
-                Round::Guest => room.worker.as_ref().is_none_or(|it| policy.sites[&it.offer.site].is_open_to(home)),
+                Round::Guest => {
+                    room.worker.as_ref().is_none_or(|it| policy.sites[&it.offer.site].takes_guests_of(home))
+                }
             };
             if may_use {
                 self.place(request, u64::MAX, room, round == Round::Guest);

@@ -223,6 +223,9 @@ impl<'s> Pass<'_, 's> {
         }
         let mut fitting = Vec::from_iter(open.iter().map(|&(_, offer, _)| offer));
         fitting.retain(|offer| self.ledger.admit_at(&offer.key, offer.charge, Horizon::Now).is_ok());
+        if request.is_for_tasks() {
+            return self.send_task(line, lead, fitting);
+        }
         let has_room_now = !fitting.is_empty();
         fitting.retain(|offer| self.ledger.admit(&offer.key, offer.charge, Horizon::Soon).is_ok());
         if let Some(load) = has_room_now.then(|| pack::best(fitting, requests, lead)).flatten() {
@@ -256,6 +259,27 @@ impl<'s> Pass<'_, 's> {
             line.hopeless[index] |= if is_for_jobs { step.bit() } else { 0 };
         }
         false
+    }
+
+    /// Each goes where the least of the free CPUs is taken, which splits an array in proportion to those. A task takes
+    /// no room from others.
+    fn send_task(&mut self, line: &mut Line<'s, '_>, lead: usize, offers: Vec<&'s Offer>) -> bool {
+        let request = &line.queue.requests[lead];
+        let fitting = offers.into_iter().filter(|it| self.ledger.admit(&it.key, it.charge, Horizon::Soon).is_ok());
+        let best = fitting.min_by_key(|offer| {
+            let (would_queue, taken) = self.ledger.fullness(&offer.key.site, offer.charge);
+            (request.advice_on(offer), would_queue, request.transfer_time(&offer.key.site), taken)
+        });
+        let Some(offer) = best else { return false };
+        self.create(offer, request.id.clone(), Resources::NONE, Vec::new());
+        self.plan.settle_at(
+            &mut line.queue.requests[lead],
+            &offer.key.site,
+            1,
+            Reason::Booting,
+            &mut self.ledger.space,
+        );
+        true
     }
 
     /// In the middle of a long queue on a full cloud, the search would only come to the same choice again.

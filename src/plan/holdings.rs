@@ -10,7 +10,8 @@ use crate::{
 
 pub fn hold_for_filed(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan, now: Timestamp) {
     let Snapshot { requests, rooms, old_holdings, old_heads, under_way, let_go, .. } = snapshot;
-    let mut filed: Vec<_> = requests.iter_mut().filter(|request| request.ask.is_some()).collect();
+    let mut filed: Vec<_> =
+        requests.iter_mut().filter(|request| request.ask.is_some() && !request.is_for_tasks()).collect();
     if filed.is_empty() {
         return;
     }

@@ -10,7 +10,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use super::{RequestId, Shares, Space};
+use super::{ClusterRoom, RequestId, Shares, Space};
 use crate::{
     model::{Dimension, GroupName, OfferKey, Reason, SiteName, Timestamp, Usage},
     policy::Policy,
@@ -103,9 +103,11 @@ struct Account {
     /// At each horizon.
     charged: [Usage; 3],
     last_claimant: Option<GroupName>,
+    cluster: Option<ClusterRoom>,
 }
 
-static OPEN: Account = Account { limits: [Usage::UNLIMITED; 3], charged: [Usage::NONE; 3], last_claimant: None };
+static OPEN: Account =
+    Account { limits: [Usage::UNLIMITED; 3], charged: [Usage::NONE; 3], last_claimant: None, cluster: None };
 
 impl Default for Account {
     fn default() -> Self {
@@ -118,6 +120,7 @@ impl Default for Account {
 pub struct Ledger {
     groups: FxHashMap<GroupName, Account>,
     sites: FxHashMap<SiteName, Account>,
+    /// Of the sites that are not clusters.
     all: Account,
     pub shares: Arc<Shares>,
     /// The groups that get only their guarantee, each with the reason.
@@ -140,8 +143,29 @@ impl Ledger {
             };
             account.limits[index] = limit;
         }
-        ledger.shares = Shares::new(policy, policy.sites.keys().map(|site| ledger.capacity(site)).sum()).into();
+        let clouds = policy.sites.iter().filter(|(_, site)| site.cluster().is_none());
+        ledger.shares = Shares::new(policy, clouds.map(|(name, _)| ledger.capacity(name)).sum(), 0).into();
         ledger
+    }
+
+    /// What a cluster is given takes the place of its quota.
+    pub fn with_clusters(mut self, policy: &Policy, rooms: &BTreeMap<SiteName, ClusterRoom>) -> Self {
+        let mut cpus = 0;
+        for (site, &room) in rooms {
+            let account = self.sites.entry(site.clone()).or_default();
+            (account.limits[1], account.cluster) = (Usage { cpus: room.limit(), ..Usage::UNLIMITED }, Some(room));
+            cpus += room.total.min(account.limits[0].cpus);
+        }
+        if cpus > 0 {
+            self.shares = Shares::new(policy, self.shares.keepable, cpus).into();
+        }
+        self
+    }
+
+    /// Of a cluster, with one more task.
+    pub fn fullness(&self, site: &SiteName, charge: Usage) -> (bool, u64) {
+        let Account { cluster, charged, .. } = self.site(site);
+        cluster.unwrap_or_default().fullness(charged[Horizon::Now as usize].cpus + charge.cpus)
     }
 
     pub fn with_space(self, space: Space) -> Self {
@@ -152,7 +176,9 @@ impl Ledger {
     pub fn emptied(&self) -> Self {
         let mut empty = Self { claims: Vec::new(), all: Account::default(), ..self.clone() };
         let accounts = empty.groups.values_mut().chain(empty.sites.values_mut());
-        accounts.for_each(|account| *account = Account { limits: account.limits, ..Account::default() });
+        accounts.for_each(|account| {
+            *account = Account { limits: account.limits, cluster: account.cluster, ..Account::default() }
+        });
         empty
     }
 
@@ -192,11 +218,14 @@ impl Ledger {
             Some(account) => change(account),
             None => change(self.groups.entry(offer.group.clone()).or_default()),
         }
-        match self.sites.get_mut(&offer.site) {
-            Some(account) => change(account),
-            None => change(self.sites.entry(offer.site.clone()).or_default()),
+        let site = match self.sites.get_mut(&offer.site) {
+            Some(account) => account,
+            None => self.sites.entry(offer.site.clone()).or_default(),
+        };
+        change(site);
+        if site.cluster.is_none() {
+            change(&mut self.all);
         }
-        change(&mut self.all);
     }
 
     pub fn charge(&mut self, offer: &OfferKey, charge: Usage, from: Horizon) {
@@ -233,7 +262,10 @@ impl Ledger {
         if self.over_budget.contains_key(&offer.group) && !shares.guarantees(&offer.group, own, charge) {
             return check(Bound::Budget, Usage::NONE);
         }
-        let mut free = shares.capacity - self.all.charged[horizon as usize];
+        if site.cluster.is_some() {
+            return Ok(());
+        }
+        let mut free = shares.keepable - self.all.charged[horizon as usize];
         for (index, group) in shares.keepers.iter().enumerate().filter(|(_, group)| **group != offer.group) {
             free = free - shares.kept(group, used(group));
             check(Bound::NotLent(index), free)?;
@@ -264,6 +296,7 @@ impl Ledger {
             (Bound::Group, _) => Reason::GroupLimit { group: offer.group.clone(), dimension, limit: limit(0) },
             (Bound::Budget, _) => self.over_budget[&offer.group].clone(),
             (Bound::Site, _) => Reason::SiteLimit { site, dimension, limit: limit(0) },
+            (Bound::Quota, _) if account.cluster.is_some() => Reason::ClusterBusy { site },
             (Bound::Quota, _) => Reason::Quota { site, dimension, limit: limit(1) },
             (Bound::Hosts, _) => Reason::CloudFull { site },
             (Bound::NotLent(index), _) => Reason::NotLent { group: self.shares.keepers[index].clone() },

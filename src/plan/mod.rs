@@ -6,6 +6,7 @@ mod advice;
 pub mod backfill;
 pub mod calendar;
 mod choice;
+mod cluster_room;
 mod donors;
 mod entitlement;
 mod fit;
@@ -33,6 +34,7 @@ use std::{
 use rustc_hash::FxHashMap;
 
 pub use advice::{Advice, Favour};
+pub use cluster_room::ClusterRoom;
 pub use ledger::{Claim, Horizon, Ledger, Scope};
 pub use pack::cost;
 pub use shares::{Shares, borrowed};
@@ -171,6 +173,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
         under_way,
         past_usage,
         removals_left,
+        tasks,
         ..
     } = snapshot;
     let workers = || rooms.iter().filter_map(|room| room.worker.as_ref());
@@ -184,7 +187,8 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     let waiting = by_group(requests.into_iter().filter(|request| request.count > 0), home);
     let mut queues = BTreeMap::from_iter(waiting.into_iter().map(|(group, all)| (group.clone(), queue(group, all))));
     let in_use = givers.iter().filter(|(worker, is_unused, _)| !is_unused && worker.activity.stays());
-    let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge));
+    let tasks = tasks.iter().flat_map(|(offer, charge, count)| std::iter::repeat_n((offer, *charge), *count as usize));
+    let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge)).chain(tasks);
     let Entitlements { whole: entitlements, guaranteed } =
         entitlement::entitlements(ledger.emptied(), in_use, &queues, &offers);
 

@@ -73,7 +73,7 @@ impl<'o> Load<'o> {
                 Ask::Cpus { memory_per_cpu, .. } => {
                     weight(Resources { cpus: met, memory: met * memory_per_cpu, ..Resources::NONE })
                 }
-                Ask::Workers { .. } => cost(offer.charge),
+                Ask::Workers { .. } | Ask::Tasks { .. } => cost(offer.charge),
             };
         }
         load

@@ -14,6 +14,8 @@ const ROUNDING: f64 = 1e-12;
 pub struct Shares {
     /// Of all sites together.
     pub capacity: Usage,
+    /// The part of that which can be kept back for a group, as a cluster's cannot.
+    pub keepable: Usage,
     /// With guarantees shrunk in proportion where the capacity does not cover them.
     groups: FxHashMap<GroupName, Share>,
     /// The groups that keep part of their guarantee back.
@@ -40,7 +42,8 @@ pub fn sortable(number: f64) -> u64 {
 }
 
 impl Shares {
-    pub fn new(policy: &Policy, capacity: Usage) -> Self {
+    pub fn new(policy: &Policy, keepable: Usage, cluster_cpus: u64) -> Self {
+        let capacity = keepable + Usage { cpus: cluster_cpus, ..Usage::NONE };
         let all = || policy.resource_groups();
         let promised: Usage = all().map(|(_, group)| group.share.guarantee).sum();
         let shrunk = |share: Share| {
@@ -62,10 +65,11 @@ impl Shares {
         };
         Self {
             capacity,
+            keepable,
             groups: all().map(|(name, group)| (name.clone(), shrunk(group.share))).collect(),
             keepers: names(|group| !group.share.guarantee.fits_in(group.share.lend)),
             not_restartable: names(|group| !group.protection.restartable),
-            unowned: capacity - promised,
+            unowned: keepable - promised,
         }
     }
 

@@ -24,6 +24,8 @@ pub struct Snapshot<'a> {
     pub past_usage: BTreeMap<GroupName, f64>,
     /// How many spare workers the budget on removals lets go. `None` is all.
     pub removals_left: Option<u64>,
+    /// Those that are with clusters, each kind with its charge and its count.
+    pub tasks: Vec<(OfferKey, Usage, u64)>,
 }
 
 impl Snapshot<'_> {
@@ -188,6 +190,10 @@ impl<'a> Request<'a> {
         matches!(self.id, RequestId::Class(_))
     }
 
+    pub fn is_for_tasks(&self) -> bool {
+        matches!(self.ask, Some(Ask::Tasks { .. }))
+    }
+
     /// Room not yet judged counts as a match, so that doubt boots nothing.
     pub fn accepts(&self, kind: KindId) -> bool {
         self.matches.get(&kind) != Some(&false)
@@ -205,8 +211,9 @@ impl<'a> Request<'a> {
     pub fn met_by(&self, offer: &OfferKey, charge: Usage) -> u64 {
         match (&self.id, self.ask) {
             _ if !self.may_use(&offer.site) => 0,
-            (RequestId::Canary(_, site), _) => u64::from(*site == offer.site),
             (_, Some(ask)) => ask.met_by(offer, charge),
+            _ if charge.workers == 0 => 0,
+            (RequestId::Canary(_, site), _) => u64::from(*site == offer.site),
             _ => 1,
         }
     }

@@ -166,6 +166,7 @@ pub struct Retention {
 #[serde(deny_unknown_fields)]
 pub struct Site {
     pub kind: Kind,
+    #[serde(default)]
     pub flavors: Vec<NameOr<Flavor>>,
     pub limit: Option<Limit>,
     pub groups: Option<Vec<Name>>,
@@ -195,6 +196,16 @@ pub struct Site {
     pub volume: Option<Volume>,
     pub close_metadata: Option<bool>,
     pub directory: Option<PathBuf>,
+    pub ssh: Option<Line>,
+    pub ssh_config: Option<PathBuf>,
+    pub run_as: Option<BTreeMap<String, Line>>,
+    pub reserve_as: Option<Line>,
+    pub environment: Option<BTreeMap<String, String>>,
+    pub prologue: Option<String>,
+    pub queue: Option<Line>,
+    pub parallel_environment: Option<Line>,
+    pub submit_options: Option<Vec<Line>>,
+    pub max_time: Option<Span>,
 }
 
 #[derive(Deserialize)]

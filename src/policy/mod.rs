@@ -1,6 +1,7 @@
 //! The configuration, checked and with its defaults filled in. A [`Policy`] is always valid.
 
 mod api;
+mod cluster;
 mod data;
 mod database;
 mod directory;
@@ -27,6 +28,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 pub use api::{Api, Issuer, http_client, is_private, socket_in, spare_socket};
+pub use cluster::{ClusterSite, Dialect};
 pub use data::{DataPolicy, Gfarm, Home, Rucio, RucioLogin, Storage, StoragePlace};
 pub use database::{Database, Retention};
 pub use directory::{Doubt, UnixGroups};
@@ -111,10 +113,24 @@ impl Site {
         self.groups.as_ref().is_none_or(|groups| groups.contains(home))
     }
 
+    /// Whether the group may have workers here. A cluster ends them on time, whatever they run.
+    pub fn hosts(&self, name: &GroupName, group: &Group) -> bool {
+        let can_host = |cluster: &ClusterSite| {
+            !cluster.flavors.is_empty() && cluster.run_as.contains_key(&**name) && group.protection.restartable
+        };
+        self.is_open_to(name) && self.cluster().is_none_or(can_host)
+    }
+
+    /// On a cluster a guest would run under its host's account.
+    pub fn takes_guests_of(&self, home: &GroupName) -> bool {
+        self.is_open_to(home) && self.cluster().is_none()
+    }
+
     pub fn has_flavor(&self, flavor: &FlavorName) -> bool {
         match &self.kind {
             SiteKind::OpenStack(site) => site.flavors.contains_key(flavor),
             SiteKind::Local(site) => site.flavors.contains_key(flavor),
+            SiteKind::Cluster(site) => site.flavors.contains_key(flavor),
         }
     }
 }
@@ -123,6 +139,7 @@ impl Site {
 pub enum SiteKind {
     OpenStack(Box<OpenStackSite>),
     Local(LocalSite),
+    Cluster(Box<ClusterSite>),
 }
 
 impl SiteKind {
@@ -130,6 +147,7 @@ impl SiteKind {
         match (self, other) {
             (Self::OpenStack(a), Self::OpenStack(b)) => (&a.cloud, &a.clouds_file) == (&b.cloud, &b.clouds_file),
             (Self::Local(a), Self::Local(b)) => a.directory == b.directory,
+            (Self::Cluster(a), Self::Cluster(b)) => (&a.ssh, &a.directory) == (&b.ssh, &b.directory),
             _ => false,
         }
     }
@@ -301,6 +319,6 @@ impl Policy {
     /// The groups that may have workers at a site of this policy.
     pub fn groups_at(&self, site: &SiteName) -> impl Iterator<Item = &GroupName> + use<'_> {
         let site = &self.sites[site];
-        self.resource_groups().map(|(name, _)| name).filter(|name| site.is_open_to(name))
+        self.resource_groups().filter(|(name, group)| site.hosts(name, group)).map(|(name, _)| name)
     }
 }

@@ -31,8 +31,10 @@ pub struct Recipe {
     pub signing_key: Option<String>,
     pub ccb: bool,
     pub setup: Setup,
-    /// `None` at a local site.
+    /// `None` at a local site or a cluster.
     pub server: Option<ServerSpec>,
+    /// Of a worker that is a batch job, which all its jobs run as.
+    pub account: Option<String>,
     /// A worker that stays unclaimed for this long powers itself off.
     #[serde(skip)]
     pub abandon_after: Duration,
@@ -50,7 +52,7 @@ impl Recipe {
         let mut setup = site.setup.clone().followed_by(&group.setup);
         // A group that may not use the site is no guest there either. A job's first allowed group is its home.
         let guests = policy.groups.values().filter(|guest| guest.runs_on.contains(name)).map(Group::home);
-        let barred = BTreeSet::from_iter(guests.filter(|&home| home != name && !site.is_open_to(home)));
+        let barred = BTreeSet::from_iter(guests.filter(|&home| home != name && !site.takes_guests_of(home)));
         setup.start.extend(barred.iter().map(|home| format!("split(TARGET.UpdraftAllowed, \",\")[0] =!= \"{home}\"")));
         let server = match &site.kind {
             SiteKind::OpenStack(cloud) => Some(ServerSpec {
@@ -58,7 +60,7 @@ impl Recipe {
                 network: group.network.clone().or_else(|| cloud.server.network.clone()),
                 ..cloud.server.clone()
             }),
-            SiteKind::Local(_) => None,
+            SiteKind::Local(_) | SiteKind::Cluster(_) => None,
         };
         let longest_idle = match group.idle_grace {
             _ if group.min_workers > 0 || !group.managers.is_empty() => group.max_lifetime,
@@ -72,6 +74,7 @@ impl Recipe {
             ccb: policy.pool.ccb,
             setup,
             server,
+            account: site.cluster().and_then(|cluster| cluster.run_as.get(&**name).cloned()),
             abandon_after: site.join_timeout + longest_idle + minutes(60),
             abandon_held_after: site.join_timeout + group.max_lifetime + minutes(60),
             // The token must also outlast the last job, which retirement never cuts short.

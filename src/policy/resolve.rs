@@ -9,7 +9,7 @@ use std::{
 use super::{
     error::Problem,
     file::{self, File},
-    values::{AttributeName, Count, Expression, Kind, Line, Name},
+    values::{AttributeName, Count, Expression, Kind, Line, Name, NameOr},
     *,
 };
 use crate::model::minutes;
@@ -116,16 +116,15 @@ pub fn setup(
 fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> Result<Site, Problem> {
     let table = format!("site.{name}");
     let names: BTreeSet<_> = site.flavors.iter().map(|flavor| &flavor.0.name.0).collect();
-    let is_wrong = names.is_empty() || names.len() < site.flavors.len();
+    let is_wrong = (names.is_empty() && !matches!(site.kind, Kind::Cluster(_))) || names.len() < site.flavors.len();
     refuse(&table, &[("flavors", is_wrong)], "list at least one flavor, and each only once")?;
     refuse(
         &table,
         &[("max_booting", count(site.max_booting) == Some(0)), ("max_creating", count(site.max_creating) == Some(0))],
         "must be at least 1",
     )?;
-    if site.kind == Kind::Local {
-        refuse(&table, &[("script", site.script.is_some())], "a local site runs no boot script; remove it")?;
-    }
+    refuse(&table, &[("flavors", names.iter().any(|name| name.starts_with('(')))], "a name cannot start with `(`")?;
+    refuse_keys_of_other_kinds(&table, &site)?;
     let texts = [site.ready_check.take(), site.script.take(), site.condor_config.take()];
     Ok(Site {
         limit: limit(site.limit),
@@ -144,6 +143,7 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
         setup: setup(site.start.take(), texts, std::mem::take(&mut site.attributes)),
         kind: match site.kind {
             Kind::OpenStack => SiteKind::OpenStack(Box::new(openstack(&table, site, directory)?)),
+            Kind::Cluster(dialect) => SiteKind::Cluster(ClusterSite::new(&table, dialect, site, directory)?.into()),
             Kind::Local => {
                 let beside_database = database.with_file_name("workers").join(name);
                 let directory = site.directory.as_ref().map_or(beside_database, |path| directory.join(path));
@@ -154,7 +154,6 @@ fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> 
 }
 
 fn openstack(table: &str, site: file::Site, directory: &Path) -> Result<OpenStackSite, Problem> {
-    refuse(table, &[("directory", site.directory.is_some())], "only a local site has this key; remove it")?;
     let is_sized = site.flavors.iter().any(|f| f.0.cpus.is_some() || f.0.memory.is_some() || f.0.disk.is_some());
     refuse(table, &[("flavors", is_sized)], "sizes are read from the cloud; give only `name`, `gpus` and `price`")?;
     let volume_gib = site.volume.as_ref().map(|volume| volume.size.0.div_ceil(1024));
@@ -180,7 +179,15 @@ fn openstack(table: &str, site: file::Site, directory: &Path) -> Result<OpenStac
 }
 
 fn local(table: &str, site: file::Site, directory: PathBuf) -> Result<LocalSite, Problem> {
-    let cloud_keys = [
+    let limit = limit(site.limit);
+    let is_endless = limit.cpus == u64::MAX && limit.memory == u64::MAX && limit.workers == u64::MAX;
+    refuse(table, &[("limit", is_endless)], "a local site has no quota, so give it a limit such as { cpus = 8 }")?;
+    Ok(LocalSite { directory, flavors: sized_flavors(table, site.flavors)? })
+}
+
+fn refuse_keys_of_other_kinds(table: &str, site: &file::Site) -> Result<(), Problem> {
+    let of_clouds = [
+        ("script", site.script.is_some()),
         ("cloud", site.cloud.is_some()),
         ("clouds_file", site.clouds_file.is_some()),
         ("cacert", site.cacert.is_some()),
@@ -193,19 +200,41 @@ fn local(table: &str, site: file::Site, directory: PathBuf) -> Result<LocalSite,
         ("volume", site.volume.is_some()),
         ("close_metadata", site.close_metadata.is_some()),
     ];
-    refuse(table, &cloud_keys, "only an openstack site has this key; remove it")?;
-    let limit = limit(site.limit);
-    let is_endless = limit.cpus == u64::MAX && limit.memory == u64::MAX && limit.workers == u64::MAX;
-    refuse(table, &[("limit", is_endless)], "a local site has no quota, so give it a limit such as { cpus = 8 }")?;
+    let of_clusters = [
+        ("ssh", site.ssh.is_some()),
+        ("ssh_config", site.ssh_config.is_some()),
+        ("run_as", site.run_as.is_some()),
+        ("reserve_as", site.reserve_as.is_some()),
+        ("environment", site.environment.is_some()),
+        ("prologue", site.prologue.is_some()),
+        ("queue", site.queue.is_some()),
+        ("parallel_environment", site.parallel_environment.is_some()),
+        ("submit_options", site.submit_options.is_some()),
+        ("max_time", site.max_time.is_some()),
+    ];
+    if !matches!(site.kind, Kind::Cluster(_)) {
+        refuse(table, &of_clusters, "only a cluster has this key; remove it")?;
+    }
+    match site.kind {
+        Kind::OpenStack => {
+            refuse(table, &[("directory", site.directory.is_some())], "a cloud has no such key; remove it")
+        }
+        _ => refuse(table, &of_clouds, "only an openstack site has this key; remove it"),
+    }
+}
 
+pub fn sized_flavors(
+    table: &str,
+    written: Vec<NameOr<file::Flavor>>,
+) -> Result<BTreeMap<FlavorName, Resources>, Problem> {
     let mut flavors = BTreeMap::new();
-    for flavor in site.flavors.into_iter().map(|flavor| flavor.0) {
+    for NameOr(flavor) in written {
         let (Some(Count(cpus @ 1..)), Some(MiB(memory @ 1..))) = (flavor.cpus, flavor.memory) else {
             let example = format!("{{ name = {:?}, cpus = 2, memory = \"4GiB\" }}", flavor.name.0);
-            return Err(Problem::at(format!("{table}.flavors"), format!("a local flavor needs a size: {example}")));
+            return Err(Problem::at(format!("{table}.flavors"), format!("here a flavor needs a size: {example}")));
         };
         let (disk, gpus) = (flavor.disk.unwrap_or(LOCAL_DISK).0, count(flavor.gpus).unwrap_or(0));
         flavors.insert(flavor.name.0.into(), Resources { cpus, memory, disk, gpus });
     }
-    Ok(LocalSite { directory, flavors })
+    Ok(flavors)
 }

@@ -8,7 +8,7 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Attribute, HostPattern, IdleGrace, Member, Preemption, User};
+use super::{Attribute, Dialect, HostPattern, IdleGrace, Member, Preemption, User};
 use crate::model::{MiB, Stage, parse_duration};
 
 /// Reads each type through its `FromStr`, from a string or a number.
@@ -186,6 +186,7 @@ impl FromStr for Preemption {
 pub enum Kind {
     OpenStack,
     Local,
+    Cluster(Dialect),
 }
 
 impl FromStr for Kind {
@@ -194,7 +195,12 @@ impl FromStr for Kind {
         match text.to_lowercase().as_str() {
             "openstack" => Ok(Self::OpenStack),
             "local" => Ok(Self::Local),
-            _ => Err(format!("unknown variant `{text}`, expected `openstack` or `local`")),
+            "slurm" => Ok(Self::Cluster(Dialect::Slurm)),
+            "gridengine" => Ok(Self::Cluster(Dialect::GridEngine)),
+            "htcondor" => Ok(Self::Cluster(Dialect::HtCondor)),
+            _ => Err(format!(
+                "unknown variant `{text}`, expected `openstack`, `local`, `slurm`, `gridengine` or `htcondor`"
+            )),
         }
     }
 }

@@ -31,11 +31,13 @@ impl Pool {
         if recipe.server.is_some() {
             return Ok(BootData::Script(boot::script(launch, recipe, &token)?));
         }
-        let inherited: String =
-            self.host.inherited().map(|(name, value)| format!("{name} = {}\n", verbatim(value))).collect();
+        // A cluster's machines have their own HTCondor and network.
+        let inherited = self.host.inherited().filter(|_| recipe.account.is_none());
+        let inherited: String = inherited.map(|(name, value)| format!("{name} = {}\n", verbatim(value))).collect();
         let mut files = files(launch, recipe, &token);
         files.push(file("condor_config", 0o644, inherited + include_str!("templates/local.conf")));
-        Ok(BootData::Files { files, owner: Uid::effective().is_root().then(|| self.daemon_account()).transpose()? })
+        let is_started_by_root = recipe.account.is_none() && Uid::effective().is_root();
+        Ok(BootData::Files { files, owner: is_started_by_root.then(|| self.daemon_account()).transpose()? })
     }
 
     fn daemon_account(&self) -> Result<(u32, u32)> {

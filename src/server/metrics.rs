@@ -12,6 +12,7 @@ pub fn render(status: &Status, leads: bool, counters: &Registry) -> Result<Strin
         gauges.of_demand()?;
         gauges.of_groups()?;
         gauges.of_sites()?;
+        gauges.of_clusters()?;
     }
     TextEncoder::new().encode_to_string(&[gauges.registry.gather(), counters.gather()].concat())
 }
@@ -115,6 +116,20 @@ impl Gauges<'_> {
             ([&*group.name], oldest.map_or(0, |eviction| (*now - eviction.at).as_secs()))
         });
         self.add("eviction_oldest_seconds", ["group"], "The longest that a job has been leaving or held by us.", holds)
+    }
+
+    fn of_clusters(&self) -> Result<()> {
+        let sites = &self.status.sites;
+        let add = |name, help, value: fn(ClusterLoad) -> u64| {
+            self.add(name, ["site"], help, sites.iter().filter_map(|site| Some(([&*site.name], value(site.load?)))))
+        };
+        add("cluster_cpus", "Of its machines that are up.", |load| load.cpus)?;
+        add("cluster_free_cpus", "Those that no job has.", |load| load.free_cpus)?;
+        add("cluster_queued_jobs", "Everybody's jobs and tasks that wait there.", |load| load.queued)?;
+        let tasks = sites
+            .iter()
+            .flat_map(|site| site.tasks.iter().flatten().map(|(state, &count)| ([&*site.name, state], count)));
+        self.add("cluster_tasks", ["site", "state"], "This broker's tasks there, by state.", tasks)
     }
 
     fn of_sites(&self) -> Result<()> {
@@ -232,6 +247,9 @@ mod tests {
         scene.run(minutes(1));
         let mut status = scene.shown();
         status.sites[0].quota = Some(QuotaStatus { limit: Usage::NONE.into(), used: Usage::NONE });
+        status.sites[0].load =
+            Some(ClusterLoad { cpus: 2, free_cpus: 1, queued: 0, largest: Usage::NONE.into(), most_tasks: 1 });
+        status.sites[0].tasks = Some([("running".into(), 1)].into());
         let text = render(&status, true, &Counters::new(&scene.world.setup.policy).unwrap().registry).unwrap();
 
         let label = regex::Regex::new(r#"(\w+)=""#).unwrap();

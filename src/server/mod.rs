@@ -3,8 +3,10 @@
 
 mod auth;
 mod events;
+mod jobs;
 mod listen;
 mod metrics;
+mod new_job;
 mod oidc;
 mod operations;
 mod page;
@@ -26,6 +28,7 @@ use axum::{
     routing::get,
 };
 pub use listen::listen;
+pub use new_job::{GFARM, MOST_UPLOADED, NewJob};
 pub use page::Page;
 pub use problem::Problem;
 use serde_json::json;
@@ -40,6 +43,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use crate::{daemon::View, model::seconds, store::Store};
 
 const LARGEST_BODY: usize = 64 << 10;
+/// Uploads grow by a third in base64.
+const LARGEST_JOBS: usize = (MOST_UPLOADED.0 << 20) as usize * 3 / 2;
 
 pub struct Server {
     view: Arc<View>,
@@ -90,6 +95,13 @@ fn api() -> (Router<Arc<Server>>, openapi::OpenApi) {
         .routes(routes!(requests::list, requests::file))
         .routes(routes!(requests::show, requests::cancel))
         .routes(routes!(requests::extend))
+        .merge(
+            OpenApiRouter::new().routes(routes!(jobs::list, jobs::submit)).layer(DefaultBodyLimit::max(LARGEST_JOBS)),
+        )
+        .routes(routes!(jobs::show, jobs::cancel))
+        .routes(routes!(jobs::pause))
+        .routes(routes!(jobs::resume))
+        .routes(routes!(jobs::output))
         .routes(routes!(operations::workers))
         .routes(routes!(operations::worker, operations::delete))
         .routes(routes!(operations::drain))

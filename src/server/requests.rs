@@ -1,5 +1,7 @@
 //! `/requests`.
 
+use std::collections::BTreeMap;
+
 use axum::{
     Extension, Json,
     extract::{Path, Query, State},
@@ -9,9 +11,9 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{App, Page, Problem, Server, auth::require, operations::Span, page::Paging};
-use crate::model::*;
+use crate::{control::Broker, model::*};
 
-/// Either `cpus`, or `flavor` and `count`.
+/// Either `cpus`, or `flavor` and `count`, or `on`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRequest {
@@ -37,6 +39,10 @@ pub struct NewRequest {
     after_any: Vec<FiledId>,
     /// Makes it a reservation. RFC 3339, with an offset.
     start: Option<String>,
+    /// With `start`: the CPUs to reserve on each cluster, in its own scheduler.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, u32>)]
+    on: BTreeMap<SiteName, u32>,
     /// With an `output` it is always `one_site`.
     #[serde(default)]
     spread: Spread,
@@ -62,22 +68,13 @@ pub async fn list(
     Query(filter): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<RequestStatus>>, Problem> {
-    let place =
-        |text: &str| text.split_once('_').and_then(|(time, id)| Some((Timestamp(time.parse().ok()?), id.into())));
-    let after = paging
-        .after
-        .as_deref()
-        .map(|text| place(text).ok_or(Problem::invalid("`after` is the last page's `next`")))
-        .transpose()?;
-    let broker = server.broker();
-    let wanted = broker
-        .requests(after, filter.ended == Some(true))
-        .filter(|request| filter.group.as_ref().is_none_or(|group| **group == *request.filing.group));
-    let Page { items, next } = paging.of_rest(wanted, |request| format!("{}_{}", request.filed.0, request.id))?;
-    Ok(Json(Page {
-        items: items.into_iter().map(|request| broker.request(&request.id)).collect::<Result<_, _>>()?,
-        next,
-    }))
+    server.page_of_requests(&filter, &paging, |_| true, Broker::request).map(Json)
+}
+
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Problem> {
+    let key = headers.get("idempotency-key").map(|key| key.to_str().ok().filter(|key| key.len() <= 200));
+    key.map(|key| key.map(Into::into).ok_or(Problem::invalid("an Idempotency-Key is up to 200 ASCII characters")))
+        .transpose()
 }
 
 /// File a request (manager)
@@ -92,7 +89,10 @@ pub async fn file(
     Json(new): Json<NewRequest>,
 ) -> Result<(StatusCode, Json<RequestStatus>), Problem> {
     require(&who, Role::Manager, Some(&new.group))?;
+    let parts = BTreeMap::from_iter(new.on.into_iter().map(|(site, cpus)| (site, u64::from(cpus))));
     let ask = match (new.cpus, new.memory_per_cpu, new.flavor, new.count) {
+        (None, None, None, None) if !parts.is_empty() => Ask::Cpus { cpus: parts.values().sum(), memory_per_cpu: 0 },
+        _ if !parts.is_empty() => return Err(Problem::invalid("`on` says all that is asked for")),
         (Some(cpus), memory, None, None) => Ask::Cpus {
             cpus,
             memory_per_cpu: memory.map_or(Ok(MiB(0)), |size| size.parse()).map_err(Problem::invalid)?.0,
@@ -102,11 +102,7 @@ pub async fn file(
             return Err(Problem::invalid("give either `cpus`, perhaps with `memory_per_cpu`, or `flavor` and `count`"));
         }
     };
-    let key = headers.get("idempotency-key").map(|key| key.to_str().ok().filter(|key| key.len() <= 200));
-    let key = key
-        .map(|key| key.ok_or(Problem::invalid("an Idempotency-Key is up to 200 ASCII characters")))
-        .transpose()?
-        .map(Into::into);
+    let key = idempotency_key(&headers)?;
     let seconds = parse_duration(&new.duration).map_err(Problem::invalid)?.as_secs();
     let after = [(new.after, true), (new.after_any, false)].into_iter();
     let after = after
@@ -117,9 +113,23 @@ pub async fn file(
     let (start, role) = (start.map_err(Problem::invalid)?, who.role(Some(&new.group)));
     let spread = if needs.output > 0 { Spread::OneSite } else { new.spread };
     let needs = Needs { locality: new.locality, ..needs };
-    let filing = Filing { group: new.group, ask, priority: new.priority, seconds, key, after, spread, start, needs };
-    let id = server.order(Order::File(Box::new(filing), role), &who).await?;
-    Ok((StatusCode::CREATED, Json(server.broker().request(&id.expect("a filing has an id"))?)))
+    let filing =
+        Filing { group: new.group, ask, priority: new.priority, seconds, key, after, spread, start, parts, needs };
+    let id = server.order(Order::File(Box::new(filing), role), &who).await?.remove(0);
+    // The clusters' answers are waited for, as a reservation is either confirmed or refused.
+    let (mut entries, is_settled) =
+        (server.last_entry.subscribe(), |it: Filed| it.bookings.is_empty() || it.is_booked() || it.end.is_some());
+    let settled = async {
+        while server.broker().request(&id).is_ok_and(|status| !is_settled(status.request)) {
+            entries.changed().await.ok();
+        }
+    };
+    tokio::time::timeout(minutes(2), settled).await.ok();
+    let status = server.broker().request(&id)?;
+    match status.request.end.as_ref().and_then(|end| end.failure.as_ref()) {
+        Some(why) => Err(Problem::new(StatusCode::CONFLICT, why)),
+        None => Ok((StatusCode::CREATED, Json(status))),
+    }
 }
 
 /// Show a request
@@ -151,6 +161,27 @@ pub async fn extend(
 }
 
 impl Server {
+    pub(super) fn page_of_requests<T>(
+        &self,
+        filter: &Filter,
+        paging: &Paging,
+        is_wanted: impl Fn(&Filed) -> bool,
+        show: impl Fn(&Broker, &FiledId) -> Result<T, Refusal>,
+    ) -> Result<Page<T>, Problem> {
+        let place =
+            |text: &str| text.split_once('_').and_then(|(time, id)| Some((Timestamp(time.parse().ok()?), id.into())));
+        let after = paging
+            .after
+            .as_deref()
+            .map(|text| place(text).ok_or(Problem::invalid("`after` is the last page's `next`")));
+        let broker = self.broker();
+        let wanted = broker.requests(after.transpose()?, filter.ended == Some(true)).filter(|request| {
+            is_wanted(request) && filter.group.as_ref().is_none_or(|group| **group == *request.filing.group)
+        });
+        let Page { items, next } = paging.of_rest(wanted, |request| format!("{}_{}", request.filed.0, request.id))?;
+        Ok(Page { items: items.into_iter().map(|request| show(&broker, &request.id)).collect::<Result<_, _>>()?, next })
+    }
+
     async fn change_request(
         &self,
         id: FiledId,

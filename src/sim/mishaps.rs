@@ -98,7 +98,7 @@ impl Simulation {
         }
     }
 
-    pub fn order(&mut self, order: Order) -> Option<Result<Option<FiledId>, Refusal>> {
+    pub fn order(&mut self, order: Order) -> Option<Result<Vec<FiledId>, Refusal>> {
         if let Order::Delete(name) = &order {
             self.world
                 .vms

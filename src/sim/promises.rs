@@ -3,7 +3,7 @@
 use super::{
     Simulation,
     faults::Service,
-    world::{JobStatus, Quirk, Vm},
+    world::{PoolJobStatus, Quirk, Vm},
 };
 use crate::{
     control::{Action, Call, Event},
@@ -97,7 +97,7 @@ impl Simulation {
     pub fn unrest(&self) -> Option<String> {
         let (jobs, store) = (&self.world.jobs, &self.store);
         let is_due = |job: &usize| match jobs.all[*job].status {
-            JobStatus::Completed { .. } | JobStatus::Held { by_us: false } => false,
+            PoolJobStatus::Completed { .. } | PoolJobStatus::Held { by_us: false } => false,
             _ => !matches!(
                 jobs.class_of(*job).spec.quirk,
                 Some(Quirk::Forged | Quirk::NeedsOtherOs | Quirk::RemovedIfRestarted)

@@ -16,6 +16,7 @@ pub struct Store {
     /// The lines of the record, if they are being kept.
     pub record: Option<Vec<Entry>>,
     requests: BTreeMap<FiledId, Filed>,
+    jobs: BTreeMap<FiledId, ClusterJob>,
     rest: Stored,
 }
 
@@ -26,6 +27,7 @@ impl Store {
             workers: self.workers.values().cloned().collect(),
             evictions: self.evictions.values().cloned().collect(),
             requests: self.requests.values().cloned().collect(),
+            jobs: self.jobs.values().cloned().collect(),
             ..self.rest.clone()
         }
     }
@@ -47,6 +49,7 @@ impl Store {
             Write::Eviction(record) => _ = self.evictions.insert((record.at, record.job.clone()), record.clone()),
             Write::PastUsage(usage) => self.rest.past_usage = usage.clone(),
             Write::Request(request) => _ = self.requests.insert(request.id.clone(), request.clone()),
+            Write::Job(job) => _ = self.jobs.insert(job.id.clone(), ClusterJob::clone(job)),
             Write::Pauses(pauses) => self.rest.pauses = pauses.clone(),
             Write::Spent((day, group, _), spent) => {
                 *self.spent.entry(group.clone()).or_default() += *spent;
@@ -68,7 +71,7 @@ impl Store {
                         .for_each(|is_going| _ = self.explained.remove(&(subject.clone(), is_going)));
                 }
             }
-            Write::Gone(..) | Write::Token(..) | Write::Revoke(_) | Write::Prune(..) => {}
+            Write::Gone(..) | Write::Uploads(..) | Write::Token(..) | Write::Revoke(_) | Write::Prune(..) => {}
         }
     }
 }

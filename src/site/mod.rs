@@ -1,12 +1,15 @@
-//! Where workers come from. Each kind of site translates to and from our types and decides nothing.
+//! Where workers come from, and where jobs go. Each kind of site translates to and from our types and decides nothing.
 
+mod cluster;
 mod local;
 mod openstack;
 mod redact;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use anyhow::Context;
 use async_trait::async_trait;
+pub use cluster::Cluster;
 pub use openstack::survey;
 
 use crate::{
@@ -35,6 +38,11 @@ pub trait Cloud: Send + Sync {
 
     /// The last lines of the server's console.
     async fn console(&self, server: &ServerId) -> Result<String, SiteError>;
+
+    /// If it also runs jobs.
+    fn as_cluster(&self) -> Option<&Cluster> {
+        None
+    }
 }
 
 /// Reads each site's credentials, and makes no call yet.
@@ -45,6 +53,9 @@ pub fn open(policy: &Arc<Policy>, identity: &Identity) -> anyhow::Result<Clouds>
             SiteKind::OpenStack(site) => {
                 let cloud = openstack::OpenStack::new(name, site, policy, &identity.broker);
                 Box::new(cloud.map_err(|error| error.context(format!("site {name}")))?)
+            }
+            SiteKind::Cluster(site) => {
+                Box::new(Cluster::new(name, site, policy, &identity.broker).with_context(|| format!("site {name}"))?)
             }
             SiteKind::Local(site) => Box::new(local::Local::new(name, site, &identity.broker)),
         };

@@ -8,7 +8,7 @@ use super::{Lock, Session, schema, url};
 use crate::policy::Database;
 
 /// Each with the types of its columns: integer, real or text.
-const TABLES: [(&str, &str); 10] = [
+const TABLES: [(&str, &str); 12] = [
     ("workers", "tt"),
     ("templates", "tttt"),
     ("failures", "tit"),
@@ -16,6 +16,8 @@ const TABLES: [(&str, &str); 10] = [
     ("singletons", "tt"),
     ("gone_workers", "tittiiii"),
     ("requests", "tit"),
+    ("jobs", "tt"),
+    ("uploads", "tt"),
     ("usage", "ittrrrrrr"),
     ("events", "iittt"),
     ("tokens", "ttt"),

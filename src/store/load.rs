@@ -25,6 +25,9 @@ impl Session {
             let evictions =
                 query_scalar("SELECT record FROM evictions WHERE is_open = 1 OR evicted_at > $1 ORDER BY evicted_at");
             let requests = query_scalar("SELECT record FROM requests WHERE ended_at IS NULL OR ended_at > $1");
+            let jobs = query_scalar(
+                "SELECT jobs.record FROM jobs JOIN requests ON requests.id = jobs.id WHERE ended_at IS NULL OR ended_at > $1",
+            );
             let held =
                 query_as("SELECT group_name, day, SUM(held) FROM usage WHERE day >= $1 GROUP BY group_name, day");
             let held: Vec<(String, i64, f64)> = held.bind(Day::of(now).0 - 366).fetch_all(&mut *connection).await?;
@@ -35,6 +38,7 @@ impl Session {
                 evictions: parse_all(evictions.bind(since(Eviction::MEMORY)).fetch_all(&mut *connection).await?)?,
                 past_usage: singleton(connection, "past_usage").await?,
                 requests: parse_all(requests.bind(since(Filed::MEMORY)).fetch_all(&mut *connection).await?)?,
+                jobs: parse_all(jobs.bind(since(Filed::MEMORY)).fetch_all(&mut *connection).await?)?,
                 pauses: singleton(connection, "pauses").await?,
                 held: BTreeMap::from_iter(
                     held.into_iter().map(|(group, day, hours)| ((group.into(), Day(day)), hours)),

@@ -70,6 +70,11 @@ impl Store {
         .pop())
     }
 
+    pub async fn uploads(&self, job: &FiledId) -> Result<Vec<Upload>> {
+        let select = query_scalar("SELECT record FROM uploads WHERE id = $1").bind(text(job));
+        Ok(parse_all(timely(select.fetch_all(&self.0)).await?)?.pop().unwrap_or_default())
+    }
+
     pub async fn evictions_of(&self, job: &JobId) -> Result<Vec<Eviction>> {
         let select = query_scalar("SELECT record FROM evictions WHERE schedd = $1 AND job = $2 ORDER BY evicted_at");
         parse_all(timely(select.bind(text(&job.schedd)).bind(&job.id).fetch_all(&self.0)).await?)

@@ -32,6 +32,8 @@ pub async fn all(connection: &mut AnyConnection, writes: &[Write]) -> Result<()>
                 );
                 query(sqlx::AssertSqlSafe(delete)).bind(before.0).execute(&mut *connection).await?;
             }
+            let orphans = "DELETE FROM jobs WHERE NOT EXISTS (SELECT 1 FROM requests WHERE requests.id = jobs.id)";
+            query(orphans).execute(&mut *connection).await?;
         }
     }
     Ok(())
@@ -90,6 +92,11 @@ fn statement(write: &Write) -> Result<Query<'static, Any, AnyArguments>> {
                 .bind(request.end.as_ref().map(|end| end.at.0))
                 .bind(json(request)?)
         }
+        Write::Job(job) => {
+            query("INSERT INTO jobs VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2").bind(&*job.id).bind(json(job)?)
+        }
+        Write::Uploads(id, files) if files.is_empty() => query("DELETE FROM uploads WHERE id = $1").bind(&**id),
+        Write::Uploads(id, files) => query("INSERT INTO uploads VALUES ($1, $2)").bind(&**id).bind(json(files)?),
         Write::Spent((day, group, site), spent) => {
             let add = query(
                 "INSERT INTO usage VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (day, group_name, site) DO UPDATE \

@@ -106,6 +106,7 @@ pub async fn sites(policy: &Policy, given: &[FlavorSize]) -> Result<BTreeMap<Sit
         let mut setup = SiteSetup { flavors: BTreeMap::new(), quota: Usage::UNLIMITED, host_cpus: u64::MAX };
         match &site.kind {
             SiteKind::Local(local) => setup.flavors.clone_from(&local.flavors),
+            SiteKind::Cluster(cluster) => setup.flavors.clone_from(&cluster.flavors),
             SiteKind::OpenStack(cloud)
                 if cloud.flavors.keys().all(|flavor| given.iter().any(|size| size.0 == *flavor)) => {}
             SiteKind::OpenStack(_) => {

@@ -4,6 +4,7 @@
 mod chart;
 mod groups;
 mod history;
+mod jobs;
 mod overview;
 mod queues;
 mod sites;
@@ -96,15 +97,16 @@ pub async fn view(
     let status = server.status();
     let screen = Screen { status: &status, who: &who, choices: &choices };
     let history = server.history(choices.span, status.now).await;
-    let (workers, requests) = {
+    let (workers, requests, jobs) = {
         let broker = server.broker();
-        (screen.workers(&broker), screen.requests(&broker))
+        (screen.workers(&broker), screen.requests(&broker), screen.jobs(&broker))
     };
     let page = html! {
         (screen.overview())
         (screen.groups(&history))
         (screen.queues())
         (requests)
+        (jobs)
         (screen.sites())
         (workers)
         (screen.evictions())

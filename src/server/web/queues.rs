@@ -37,7 +37,9 @@ impl Screen<'_> {
     }
 
     pub fn requests(&self, broker: &Broker) -> Html {
-        let open = Vec::from_iter(broker.requests(None, false).filter(|it| self.shows(Some(&it.filing.group))));
+        let open = Vec::from_iter(
+            broker.requests(None, false).filter(|it| !it.is_job() && self.shows(Some(&it.filing.group))),
+        );
         let row = |RequestStatus { request, state, ready, until, .. }| {
             let Filed { id, by, filing: Filing { group, ask, .. }, .. } = &request;
             let left = until.map_or(request.duration(), |until| (until - self.status.now).min(request.duration()));

@@ -41,9 +41,16 @@ impl Screen<'_> {
                 }
                 (bar(&[("own", used)], None, capacity.unwrap_or(used)))
                 dl {
-                    div { dt { "workers" } dd { (states.as_deref().unwrap_or("none")) } }
-                    div { dt { "joins in" } dd { (site.boot_seconds.map_or("not known".into(), |time| roughly(seconds(time)))) } }
-                    div { dt { "quota" } dd { (quota.as_deref().unwrap_or("none")) } }
+                    @if site.tasks.is_none() || !site.flavors.is_empty() {
+                        div { dt { "workers" } dd { (states.as_deref().unwrap_or("none")) } }
+                        div { dt { "joins in" } dd { (site.boot_seconds.map_or("not known".into(), |time| roughly(seconds(time)))) } }
+                    }
+                    @if let Some(load) = site.load {
+                        div { dt { "free CPUs" } dd { (grouped(load.free_cpus)) } }
+                        div { dt { "jobs queued" } dd { (grouped(load.queued)) } }
+                    } @else {
+                        div { dt { "quota" } dd { (quota.as_deref().unwrap_or("none")) } }
+                    }
                 }
                 @if let Some(storage) = site.storage { p { small { "Storage: " (storage) } } }
                 ul.faults {

@@ -9,7 +9,7 @@ fn case_25_jobs_that_a_hold_would_remove_are_vacated_and_a_users_own_hold_stays(
     for second in 0..12 {
         let mut scene = Scene::new(CONTESTED).filled(&quirky(Quirk::RemovedIfHeld), 1).filled(&job("juno"), 1);
         scene.submit("juno", 1);
-        scene.world.jobs.set(2, |job| job.status = JobStatus::Held { by_us: false });
+        scene.world.jobs.set(2, |job| job.status = PoolJobStatus::Held { by_us: false });
         scene.submit("rival", 2);
         scene.run(seconds(second));
         scene.crash();
@@ -17,7 +17,7 @@ fn case_25_jobs_that_a_hold_would_remove_are_vacated_and_a_users_own_hold_stays(
         let states = Vec::from_iter(scene.world.jobs.all.iter().take(3).map(|job| job.status));
         assert_eq!(
             (&states[..], scene.idle("rival")),
-            (&[JobStatus::Idle, JobStatus::Idle, JobStatus::Held { by_us: false }][..], 0),
+            (&[PoolJobStatus::Idle, PoolJobStatus::Idle, PoolJobStatus::Held { by_us: false }][..], 0),
             "at {second}"
         );
     }

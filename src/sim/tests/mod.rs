@@ -25,7 +25,7 @@ use super::{
     Mishap,
     faults::{Service, Trouble},
     scenario,
-    world::{JobSpec, JobStatus, Quirk},
+    world::{JobSpec, PoolJobStatus, Quirk},
 };
 use crate::{
     control::{Action, Call},

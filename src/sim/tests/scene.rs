@@ -131,7 +131,7 @@ impl Scene {
     pub fn remove_idle(&mut self, group: &str) {
         self.idle_jobs(group)
             .into_iter()
-            .for_each(|job| self.world.jobs.set(job, |job| job.status = JobStatus::Removed));
+            .for_each(|job| self.world.jobs.set(job, |job| job.status = PoolJobStatus::Removed));
     }
 
     pub fn finish_jobs(&mut self) {
@@ -160,7 +160,7 @@ impl Scene {
     }
 
     pub fn ask(&mut self, order: Order) -> Option<FiledId> {
-        self.order(order).unwrap().unwrap()
+        self.order(order).unwrap().unwrap().pop()
     }
 
     /// As a manager, once the flavors have been read.
@@ -170,7 +170,7 @@ impl Scene {
 
     pub fn try_to_file(&mut self, filing: Filing, role: Role) -> Result<FiledId, Refusal> {
         self.run(seconds(5));
-        self.order(Order::File(filing.into(), role)).unwrap().map(Option::unwrap)
+        self.order(Order::File(filing.into(), role)).unwrap().map(|mut ids| ids.remove(0))
     }
 
     pub fn state(&self, id: &FiledId) -> RequestState {

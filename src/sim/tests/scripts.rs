@@ -56,7 +56,7 @@ fn a_script_ranks_victims_and_cannot_add_one() {
             scene.submit(group, 1);
             scene.run(minutes(lasts));
         }
-        let idle = Vec::from_iter((0..4).filter(|&job| scene.world.jobs.all[job].status == JobStatus::Idle));
+        let idle = Vec::from_iter((0..4).filter(|&job| scene.world.jobs.all[job].status == PoolJobStatus::Idle));
         assert_eq!((idle, scene.shown().alerts), (vec![evicted], vec![]));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Ailment, Happening, JobStatus, Quirk, World, jobs::LICENCES};
+use super::{Ailment, Happening, PoolJobStatus, Quirk, World, jobs::LICENCES};
 use crate::{
     model::*,
     sim::faults::{Service, Trouble},
@@ -117,7 +117,7 @@ impl World {
         self.use_data(&spec, &site);
         self.jobs.set(index, |job| {
             (job.status, job.place, job.started, job.starts, job.is_leaving) =
-                (JobStatus::Running, place, now, job.starts + 1, false)
+                (PoolJobStatus::Running, place, now, job.starts + 1, false)
         });
         let job = &self.jobs.all[index];
         let takes = if self.fails(index) { TIME_TO_FAIL } else { job.takes };
@@ -150,14 +150,14 @@ impl World {
         self.tally.end(&spec, host.as_ref(), &job, has_completed, self.now);
         self.jobs.set(index, |job| job.place = None);
         if has_completed {
-            self.jobs.set(index, |job| job.status = JobStatus::Completed { has_failed });
+            self.jobs.set(index, |job| job.status = PoolJobStatus::Completed { has_failed });
             self.jobs.history.push_back((index, worker, self.now));
             while self.jobs.history.len() > HISTORY
                 || self.jobs.history.front().is_some_and(|(.., at)| self.now - *at > Run::RECENT)
             {
                 self.jobs.history.pop_front();
             }
-        } else if job.status == JobStatus::Running {
+        } else if job.status == PoolJobStatus::Running {
             self.requeue(index);
         }
         self.touch(vm);

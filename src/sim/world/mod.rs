@@ -2,6 +2,7 @@
 //! `tests/e2e/contract.rs` checks, and it notes each promise that an action breaks.
 
 mod cloud;
+mod clusters;
 mod data;
 mod jobs;
 mod matching;
@@ -10,7 +11,7 @@ mod startd;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use cloud::{Ailment, Vm};
-pub use jobs::{Job, JobSpec, Jobs, Quirk, Status as JobStatus};
+pub use jobs::{Job, JobSpec, Jobs, Quirk, Status as PoolJobStatus};
 pub use startd::{Ad, Startd};
 
 use super::{
@@ -82,6 +83,7 @@ pub struct World {
     pub ads: BTreeMap<WorkerName, Ad>,
     pub jobs: Jobs,
     pub data: data::Data,
+    pub clusters: clusters::Clusters,
     pub tally: Tally,
     /// The promises that have been broken, in words.
     pub broken: Vec<String>,
@@ -116,6 +118,7 @@ impl World {
             ads: BTreeMap::new(),
             jobs,
             data: Default::default(),
+            clusters: Default::default(),
             broken: Vec::new(),
             changes: 0,
             random: fastrand::Rng::with_seed(seed),
@@ -220,6 +223,7 @@ impl World {
             }
             Action::LookUp(name) => Event::Dataset(name.clone(), Ok(self.data.datasets.get(&name).cloned())),
             Action::ReadSpace(site) => Event::Space(site.clone(), Ok(self.data.free.get(&site).copied().unwrap_or(0))),
+            Action::Visit(_) | Action::Ship(_) | Action::Book(_) => self.clusters.perform(action, self.now),
             Action::Close(slot, _) => Event::Closed(slot, Err("there are no physical machines".into())),
             Action::Kill(slot) => Event::Killed(slot.clone(), self.kill(&slot)),
             Action::Reschedule => {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Ailment, Happening, JobStatus, World};
+use super::{Ailment, Happening, PoolJobStatus, World};
 use crate::{control::Reading, model::*, policy::SiteKind, sim::faults::Service};
 
 const UPDATE_INTERVAL: Duration = minutes(1);
@@ -46,7 +46,7 @@ impl World {
         }
         let size = vm.made.size;
         let total = match self.setup.policy.sites[&vm.made.offer.site].kind {
-            SiteKind::Local(_) => size,
+            SiteKind::Local(_) | SiteKind::Cluster(_) => size,
             // The kernel and the image take some.
             SiteKind::OpenStack(_) => Resources { memory: size.memory * 20 / 21, disk: size.disk / 8 * 7, ..size },
         };
@@ -209,7 +209,7 @@ impl World {
         let named = startd.slots.iter().filter(|(number, _)| !slot.contains('@') || slot_name(&name, **number) == slot);
         for job in named.map(|(_, &(job, _))| job).collect::<Vec<_>>() {
             self.tally.kills += 1;
-            if self.jobs.all[job].status == JobStatus::Running && !self.jobs.all[job].is_leaving {
+            if self.jobs.all[job].status == PoolJobStatus::Running && !self.jobs.all[job].is_leaving {
                 self.note_eviction(job, None);
             }
             self.end_run(job, self.jobs.all[job].starts, false);

@@ -73,6 +73,18 @@ CREATE TABLE requests (
 
 CREATE INDEX requests_by_end ON requests (ended_at);
 
+-- Of the requests that are jobs. Each row goes with its request.
+CREATE TABLE jobs (
+    id TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
+-- A job's uploaded files, until it has ended.
+CREATE TABLE uploads (
+    id TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);
+
 -- Core-hours, and cost, for each day since 1970.
 CREATE TABLE usage (
     day BIGINT NOT NULL,

@@ -4,6 +4,7 @@ import { patchChildren } from "./patch.js";
 
 const REFRESH_MS = 2000;
 const PATIENCE_MS = 30000;
+const MOST_OUTPUT = 100000;
 const find = (selector, within = document) => within.querySelector(selector);
 const [main, choices, signIn] = ["main", "#choices", "#sign-in"].map((selector) => find(selector));
 
@@ -118,16 +119,49 @@ function confirmOrder({ method, path, question }) {
   open(find("#confirm"), () => call(`api/v1/${path}`, { method }).then(() => "Done."));
 }
 
+const names = (id) => [...find(id).options].map((option) => option.value);
+const offerGroups = (select, id) => select.replaceChildren(...names(id).map((name) => new Option(name, name, false, name === choices.elements.group.value)));
+// The same for each try, so that one whose answer was lost is not filed twice.
+const newKey = () => ({ "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") });
+
+function submitJob() {
+  const [dialog, headers] = [find("#submitting"), newKey()];
+  offerGroups(find("select", dialog), "#job-groups");
+  open(dialog, async ({ group, title, script, array, time, cpus, memory }) => {
+    const text = (field) => field.value.trim() || null;
+    const job = { group: group.value, name: text(title), script: script.value, array: text(array), time: time.value, cpus: cpus.valueAsNumber, memory: text(memory) };
+    const [{ id }] = await (await call("api/v1/jobs", { method: "POST", body: { jobs: [job] }, headers })).json();
+    return `Submitted ${id}.`;
+  });
+}
+
+function showOutput(id) {
+  const dialog = find("#output");
+  find("h2", dialog).textContent = id;
+  open(dialog);
+  dialog.querySelectorAll("pre").forEach(async (pre) => {
+    const text = new Text();
+    pre.replaceChildren(text);
+    try {
+      const { body } = await call(`api/v1/jobs/${id}/output?part=${pre.dataset.part}`);
+      const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+      for (let chunk; text.length < MOST_OUTPUT && !(chunk = await reader.read()).done; ) text.appendData(chunk.value);
+      if (text.length >= MOST_OUTPUT) text.appendData(`\n... \`updraft job output ${id}\` has the rest.`);
+      reader.cancel();
+    } catch (failure) {
+      find(".error", dialog).textContent = failure.message;
+    }
+  });
+}
+
 function fileRequest() {
   const dialog = find("#filing");
   const fields = find("form", dialog).elements;
-  const names = (id) => [...find(id).options].map((option) => option.value);
-  fields.group.replaceChildren(...names("#own-groups").map((name) => new Option(name, name, false, name === choices.elements.group.value)));
+  offerGroups(fields.group, "#own-groups");
   fields.flavor.replaceChildren(new Option("CPUs", ""), ...names("#flavors").map((name) => new Option(`workers of ${name}`, name)));
   fields.flavor.onchange = () => (fields.memory.disabled = Boolean(fields.flavor.value));
   fields.flavor.onchange();
-  // The same for each try, so that one whose answer was lost is not filed twice.
-  const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const headers = newKey();
   open(dialog, async ({ group, amount, flavor, memory, duration, priority, after, afterAny, start, spread, datasets, locality, output }) => {
     const ids = (field) => field.value.split(/[\s,]+/).filter(Boolean);
     const ask = flavor.value
@@ -157,6 +191,8 @@ document.addEventListener("click", ({ target }) => {
   const data = button?.dataset ?? {};
   if (data.why) why(data.why);
   else if (data.path) confirmOrder(data);
+  else if (data.output) showOutput(data.output);
+  else if (button?.id === "new-job") submitJob();
   else if (data.page) turnTo(data.page);
   else if ("close" in data) button.closest("dialog").close();
   else if (button?.id === "new-request") fileRequest();
@@ -169,7 +205,7 @@ document.addEventListener("submit", (event) => {
   if (form.id === "ask") why(form.elements.subject.value.trim());
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input, select")) return;
+  if (event.key !== "/" || event.target.matches("input, select, textarea")) return;
   event.preventDefault();
   find("#ask input").focus();
 });

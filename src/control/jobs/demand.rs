@@ -1,0 +1,199 @@
+//! Describes jobs and the clusters' room to the planner.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::Broker;
+use crate::{
+    control::filed::as_request,
+    model::*,
+    plan::{Gate, Horizon, Ledger, Offer, Reach, Request, RequestId, Snapshot, Toll},
+};
+
+/// A new job waits this long for every cluster's load, or the first to answer would get all of it.
+const LOAD_PATIENCE: Duration = seconds(5);
+
+pub fn shape_of(filing: &Filing) -> Resources {
+    filing.ask.task_shape().unwrap_or_default()
+}
+
+impl Broker {
+    /// On the clusters that could ever run it.
+    pub(super) fn logins_for(&self, filing: &Filing, job: &JobDescription, by: &str) -> Result<Vec<Login>, Reason> {
+        let (group, shape) = (&filing.group, Usage::of_task(shape_of(filing)));
+        let policy = self.policy.groups.get(group).ok_or(Reason::Forbidden)?;
+        let is_named = |site| {
+            (job.sites.is_empty() || job.sites.contains(site))
+                && (filing.parts.is_empty() || filing.parts.contains_key(site))
+        };
+        let answers = self.policy.clusters().filter(|(name, _)| is_named(*name)).map(|(name, cluster)| {
+            let site = &self.policy.sites[name];
+            let largest = self.load_of(name).map_or(Usage::UNLIMITED, |load| load.largest.into());
+            let most = [site.limit, self.policy.groups[policy.home()].limit]
+                .into_iter()
+                .fold(largest, |a, b| a.combine(b, u64::min));
+            let account = self.policy.account(cluster, group, by).filter(|_| site.is_open_to(policy.home()));
+            match (account, shape.excess_over(most), cluster.max_time.filter(|&most| seconds(job.seconds) > most)) {
+                (None, ..) => Err(format!("{name} maps neither {by} nor {group} to an account")),
+                (_, Some((dimension, _, most)), _) => {
+                    Err(format!("a task at {name} may have {}", dimension.amount(most)))
+                }
+                (.., Some(most)) => Err(format!("a task at {name} may take {}", roughly(most))),
+                (Some(account), ..) => Ok(Login { site: name.clone(), account: account.clone() }),
+            }
+        });
+        let (logins, obstacles): (Vec<_>, Vec<_>) = answers.partition(Result::is_ok);
+        let obstacles = Vec::from_iter(obstacles.into_iter().filter_map(Result::err));
+        match (logins.is_empty(), obstacles.is_empty()) {
+            (false, _) => Ok(logins.into_iter().flatten().collect()),
+            (true, true) => Err(Reason::NoCluster { obstacle: "none is configured".into() }),
+            (true, false) => Err(Reason::NoCluster { obstacle: obstacles.join("; ") }),
+        }
+    }
+
+    /// Why nothing of the job is sent there just now.
+    pub(super) fn hindrance_at(&self, login: &Login, job: &ClusterJob, queued: Timestamp) -> Option<Reason> {
+        let bounce = job.bounces.get(&login.site).filter(|bounce| bounce.until > self.now).cloned();
+        let bounced =
+            bounce.map(|Bounce { until, error, .. }| Reason::Bounced { site: login.site.clone(), until, error });
+        bounced.or_else(|| self.doubt_about_login(login, queued))
+    }
+
+    /// The clusters that its tasks may be sent to now.
+    pub(super) fn reach_of_job(&self, request: &Filed, job: &ClusterJob, queued: Timestamp) -> Result<Reach, Reason> {
+        let Filing { needs, group, .. } = &request.filing;
+        let logins = self.logins_for(&request.filing, &job.description, &request.by)?;
+        let sites = Vec::from_iter(logins.iter().map(|login| &login.site));
+        let mut reach = self.reach_among(needs, self.policy.groups[group].home(), sites.clone(), self.now - queued)?;
+        reach.retain(|site, _| sites.contains(&site));
+        let mut obstacle = Reason::NoReplica;
+        for login in &logins {
+            match self.hindrance_at(login, job, queued).filter(|_| reach.contains_key(&login.site)) {
+                Some(reason @ Reason::StaleReading { .. }) if self.now - queued < LOAD_PATIENCE => return Err(reason),
+                Some(reason) => (_, obstacle) = (reach.remove(&login.site), reason),
+                None => {}
+            }
+        }
+        if reach.is_empty() { Err(obstacle) } else { Ok(reach) }
+    }
+
+    /// For its tasks that no cluster has. Those of a job in a reservation have their room already.
+    pub(in crate::control) fn tasks_for_planner<'a>(
+        &self,
+        request: &'a Filed,
+        queued: Timestamp,
+    ) -> Result<Request<'a>, Reason> {
+        let job = self.jobs.all.get(&request.id).filter(|job| !job.unsent.is_empty()).ok_or(Reason::Evaluating)?;
+        if job.is_paused {
+            return Err(Reason::JobPaused);
+        } else if let Some(reservation) = self.reservation_of(request, job) {
+            return Err(self.wait_in(reservation.ok_or(Reason::Evaluating)?, request, job, queued));
+        }
+        let (reach, output) = (self.reach_of_job(request, job, queued)?, self.output_of(&request.filing.needs));
+        if let Some(doubt) = self.doubt_about_space(reach.keys()).filter(|_| output > 0) {
+            return Err(doubt);
+        }
+        Ok(Request { count: job.unsent.len(), reach: Some(Arc::new(reach)), output, ..as_request(request) })
+    }
+
+    pub(in crate::control) fn add_task_offers(&self, snapshot: &mut Snapshot<'_>) {
+        let mut wanted = BTreeSet::new();
+        for request in &snapshot.requests {
+            let Some((shape, reach)) = request.ask.and_then(Ask::task_shape).zip(request.reach.as_ref()) else {
+                continue;
+            };
+            wanted.extend(reach.keys().map(|site| (self.policy.groups[&request.group].home(), site.clone(), shape)));
+        }
+        let rooms = if wanted.is_empty() { BTreeMap::new() } else { self.cluster_rooms() };
+        for (home, site, shape) in wanted {
+            let key = OfferKey::for_tasks(home, &site, shape);
+            let shut = match () {
+                () if self.is_paused(Act::Boots, &key) => Some(Reason::Paused),
+                () if !self.is_store_up => Some(Reason::StaleReading { source: "the database".into() }),
+                () => rooms[&site].is_stocked().then_some(Reason::ClusterBusy { site }),
+            };
+            let gates = Vec::from_iter(shut.map(|reason| {
+                snapshot.gates.push(Gate { boots: 0, reason });
+                snapshot.gates.len() - 1
+            }));
+            let (charge, room, toll) = (Usage::of_task(shape), Resources::NONE, Toll::default());
+            let offer = Offer { key, kind: KindId(0), charge, room, unmeasured: None, seen: true, toll, gates };
+            snapshot.offers.entry(home.clone()).or_default().push(offer);
+        }
+        snapshot.tasks = self.cluster_charges();
+    }
+
+    /// Tasks from when they are sent, and reservations while they last, each kind with its count.
+    fn cluster_charges(&self) -> Vec<(OfferKey, Usage, u64)> {
+        let key = |request: &Filed, site, shape| {
+            Some(OfferKey::for_tasks(self.policy.groups.get(&request.filing.group)?.home(), site, shape))
+        };
+        let tasks = self.shipments().filter(|(request, job, _)| self.reservation_of(request, job).is_none());
+        let tasks = tasks.filter_map(|(request, _, it)| {
+            let shape = shape_of(&request.filing);
+            Some((key(request, &it.login.site, shape)?, Usage::of_task(shape), it.waiting.len() + it.running.len()))
+        });
+        let booked = self.bookings_in_force().filter_map(|(request, site, cpus)| {
+            let shape = Resources { cpus, ..Resources::NONE };
+            Some((key(request, site, shape)?, Usage::of_task(shape), 1))
+        });
+        tasks.chain(booked).collect()
+    }
+
+    pub(in crate::control) fn charge_clusters(&self, ledger: &mut Ledger) {
+        self.cluster_charges()
+            .iter()
+            .for_each(|(key, charge, count)| ledger.charge(key, charge.times(*count), Horizon::Now));
+    }
+
+    pub(super) fn shipments(&self) -> impl Iterator<Item = (&Filed, &ClusterJob, &Shipment)> {
+        self.live_jobs().flat_map(|(request, job)| job.shipments.values().map(move |it| (request, job, it)))
+    }
+
+    /// What each group's tasks and reservations spend at each cluster in an hour.
+    pub(in crate::control) fn cluster_rates(&self) -> impl Iterator<Item = ((GroupName, SiteName), Spent)> {
+        let account = |request: &Filed, site: &SiteName| {
+            Some((self.policy.groups.get(&request.filing.group)?.home().clone(), site.clone()))
+        };
+        let tasks = self.shipments().filter_map(move |(request, job, it)| {
+            let used = (shape_of(&request.filing).cpus * it.running.len()) as f64;
+            let held = if self.reservation_of(request, job).is_none() { used } else { 0.0 };
+            Some((account(request, &it.login.site)?, Spent { held, used, ..Spent::default() }))
+        });
+        let held = move |(request, site, cpus)| {
+            Some((account(request, site)?, Spent { held: cpus as f64, ..Spent::default() }))
+        };
+        tasks.chain(self.bookings_in_force().filter_map(held))
+    }
+
+    /// The space that tasks have been given for their output, in MiB.
+    pub(in crate::control) fn task_outputs(&self) -> impl Iterator<Item = (&SiteName, u64)> {
+        self.shipments().map(|(request, _, it)| {
+            (&it.login.site, request.filing.needs.output.saturating_mul(it.waiting.len() + it.running.len()))
+        })
+    }
+
+    /// Gives each job's outcomes the counts of its tasks, and adds those that clusters have.
+    pub(in crate::control) fn explain_jobs(&mut self) {
+        let mut all = std::mem::take(&mut self.plan.outcomes);
+        for (request, job) in self.live_jobs().filter(|(request, _)| request.end.is_none()) {
+            let outcomes = all.entry(RequestId::Filed(request.id.clone())).or_default();
+            outcomes.iter_mut().for_each(|(count, _)| *count = job.unsent.len().min(*count));
+            outcomes.retain(|(count, reason)| *count > 0 && *reason != Reason::Booting);
+            for Shipment { login, waiting, running, note, .. } in job.shipments.values() {
+                let (count, reason) = match self.trouble_with(login) {
+                    Some(reason) => (waiting.len() + running.len(), reason),
+                    None => (waiting.len(), Reason::Queued { site: login.site.clone(), note: note.clone() }),
+                };
+                match outcomes.iter_mut().find(|(_, known)| *known == reason) {
+                    Some((total, _)) => *total += count,
+                    None => outcomes.extend((count > 0).then_some((count, reason))),
+                }
+            }
+        }
+        self.plan.outcomes = all;
+    }
+}

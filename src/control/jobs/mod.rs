@@ -1,0 +1,145 @@
+//! Jobs on clusters. The planner places their tasks as it does workers, and this carries that out.
+
+mod bookings;
+mod clusters;
+mod demand;
+mod report;
+mod shipments;
+mod submit;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use self::clusters::ClusterView;
+use super::{Broker, poll::Poll, requests::Requests};
+use crate::model::*;
+
+#[derive(Clone, Debug, Default)]
+pub struct Jobs {
+    all: BTreeMap<FiledId, Arc<ClusterJob>>,
+    /// Those that are open, or still have tasks on a cluster.
+    live: BTreeSet<FiledId>,
+    /// The shipments whose submit has not returned.
+    sending: BTreeSet<(FiledId, u64)>,
+    clusters: BTreeMap<SiteName, ClusterView>,
+    /// For each booking that may exist on a cluster.
+    bookings: BTreeMap<(FiledId, SiteName), Poll>,
+}
+
+impl Jobs {
+    /// Takes what is stored, and keeps what it has read of the clusters.
+    pub fn load(&mut self, stored: Vec<ClusterJob>, requests: &Requests) {
+        let is_live =
+            |job: &&ClusterJob| !job.shipments.is_empty() || requests.get(&job.id).is_some_and(|it| it.end.is_none());
+        self.live = stored.iter().filter(is_live).map(|job| job.id.clone()).collect();
+        self.all = stored.into_iter().map(|job| (job.id.clone(), job.into())).collect();
+        let booked =
+            requests.after(None, true).flat_map(|it| it.bookings.keys().map(|site| (it.id.clone(), site.clone())));
+        self.bookings = booked.map(|key| (key, Poll::default())).collect();
+    }
+
+    pub fn forget(&mut self, id: &FiledId) {
+        self.all.remove(id);
+        self.live.remove(id);
+    }
+}
+
+impl Broker {
+    fn live_jobs(&self) -> impl Iterator<Item = (&Filed, &ClusterJob)> {
+        self.jobs.live.iter().filter_map(|id| Some((self.requests.get(id)?, &**self.jobs.all.get(id)?)))
+    }
+
+    /// Stores it if that has changed it.
+    fn change_job(&mut self, id: &FiledId, change: impl FnOnce(&mut ClusterJob)) {
+        let Some(job) = self.jobs.all.get_mut(id) else { return };
+        let mut changed = ClusterJob::clone(job);
+        change(&mut changed);
+        if changed != **job {
+            *job = changed.into();
+            self.effects.writes.push(Write::Job(job.clone()));
+        }
+    }
+
+    pub(super) fn pause_job(&mut self, id: &FiledId, is_paused: bool, by: &str) -> Result<(), Refusal> {
+        let (request, job) = self.find_job(id)?;
+        if request.end.is_some() {
+            return Err(Refusal::Conflict(format!("{id} has ended")));
+        } else if job.is_paused != is_paused {
+            self.save(request.clone(), Some(by), if is_paused { "paused" } else { "resumed" }.into());
+            self.change_job(id, |job| {
+                job.is_paused = is_paused;
+                job.shipments.values_mut().for_each(|shipment| shipment.was_paused = true);
+            });
+        }
+        Ok(())
+    }
+
+    /// To be called when a request has changed.
+    pub(super) fn heed_request(&mut self, request: &Filed) {
+        if !request.is_job() && request.bookings.is_empty() {
+            return;
+        }
+        for site in request.bookings.keys() {
+            self.jobs.bookings.entry((request.id.clone(), site.clone())).or_default();
+        }
+        let has_uploads = self.jobs.all.get(&request.id).is_some_and(|job| !job.description.uploads.is_empty());
+        self.effects
+            .writes
+            .extend((has_uploads && request.end.is_some()).then(|| Write::Uploads(request.id.clone(), [].into())));
+        self.jobs.clusters.values_mut().for_each(|cluster| cluster.changed_at = self.now);
+    }
+
+    /// Starts the clock of a job whose turn has come at its first task, and ends it with its last.
+    pub(super) fn next_stage_of_job(&self, request: &Filed, queued: Timestamp) -> Option<(Filed, String)> {
+        let job = self.jobs.all.get(&request.id)?;
+        if request.started.is_none() && !job.whereabouts().is_empty() {
+            return Some((Filed { started: Some(self.now), ..request.clone() }, "has started".into()));
+        }
+        let patience = self.policy.groups[&request.filing.group].max_request_duration;
+        let failure = match self.reservation_of(request, job) {
+            _ if job.shipments.is_empty() && job.unsent.is_empty() => report::failure_of(job),
+            Some(reservation) if reservation.is_none_or(|it| it.end.is_some() || it.until() <= Some(self.now)) => {
+                Some("its reservation has ended".into())
+            }
+            None if request.started.is_none()
+                && job.shipments.is_empty()
+                && !job.is_paused
+                && self.now - queued > patience =>
+            {
+                Some(format!("it has not started in {}", roughly(patience)))
+            }
+            _ => match job.description.inputs_from.iter().find(|id| !self.jobs.all.contains_key(*id)) {
+                Some(id) if !job.unsent.is_empty() => Some(format!("the outputs of {id} are no longer kept")),
+                _ => return None,
+            },
+        };
+        let text = failure.as_ref().map_or("has succeeded".into(), |why| format!("has failed: {why}"));
+        Some((Filed { end: Some(End { failure, ..End::at(self.now) }), ..request.clone() }, text))
+    }
+
+    /// Ends a request that is open.
+    fn fail(&mut self, id: &FiledId, why: String) {
+        if let Some(request) = self.requests.get(id).filter(|request| request.end.is_none()).cloned() {
+            let end = Some(End { failure: Some(why.clone()), ..End::at(self.now) });
+            self.save(Filed { end, ..request }, None, format!("has failed: {why}"));
+        }
+    }
+
+    /// After the plan.
+    pub(super) fn drive_jobs(&mut self) {
+        // Nothing can be done for the tasks of one that has ended, at a site that has been removed.
+        let is_abandoned =
+            |it: &Shipment| self.policy.sites.get(&it.login.site).is_none_or(|site| site.cluster().is_none());
+        let ended =
+            self.live_jobs().filter(|(request, job)| request.end.is_some() && job.shipments.values().all(is_abandoned));
+        Vec::from_iter(ended.map(|(request, _)| request.id.clone()))
+            .iter()
+            .for_each(|id| _ = self.jobs.live.remove(id));
+        self.ship_planned();
+        self.ship_into_reservations();
+        self.move_waiting_tasks();
+        self.drive_bookings();
+    }
+}

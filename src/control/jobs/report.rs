@@ -1,0 +1,138 @@
+//! Says how jobs are doing, and where their output is.
+
+use std::collections::BTreeMap;
+
+use super::Broker;
+use crate::model::*;
+
+/// Of one whose tasks have all ended.
+pub fn failure_of(job: &ClusterJob) -> Option<String> {
+    let failed = Vec::from_iter(job.ends.iter().filter(|(_, (_, outcome))| *outcome != TaskOutcome::SUCCESS));
+    let (first, (_, outcome)) = failed.first()?;
+    let count = failed.iter().map(|(range, _)| length(range)).sum::<u64>();
+    Some(match &job.description.array {
+        None => outcome.to_string(),
+        Some(all) => {
+            format!("{} of {} failed; task {}: {outcome}", grouped(count), counted(all.len(), "task"), first.start())
+        }
+    })
+}
+
+/// Text comes in the order of the tasks, and files by their place.
+pub fn fetches(job: &ClusterJob, only: Option<&TaskSet>, part: OutputPart) -> Vec<Fetch> {
+    let mut fetches: Vec<Fetch> = Vec::new();
+    for (range, &login) in job.whereabouts().iter() {
+        let tasks = range.clone().filter(|&task| only.is_none_or(|only| only.contains(task)));
+        let mut near = fetches.iter().enumerate().rev().take(if part == OutputPart::Files { usize::MAX } else { 1 });
+        match near.find(|(_, fetch)| fetch.login == *login).map(|(place, _)| place) {
+            Some(place) => tasks.for_each(|task| fetches[place].tasks.insert(task..=task)),
+            None => {
+                let (login, is_array) = (login.clone(), job.description.array.is_some());
+                let fetch = Fetch { login, job: job.id.clone(), tasks: tasks.collect(), part, is_array };
+                fetches.extend((!fetch.tasks.is_empty()).then_some(fetch));
+            }
+        }
+    }
+    fetches
+}
+
+impl Broker {
+    pub fn find_job(&self, id: &FiledId) -> Result<(&Filed, &ClusterJob), Refusal> {
+        let found = self.requests.get(id).zip(self.jobs.all.get(id).map(|job| &**job));
+        found.ok_or_else(|| Refusal::NotFound(format!("there is no job {id}")))
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Filed> {
+        self.jobs.all.keys().filter_map(|id| self.requests.get(id))
+    }
+
+    pub fn output_of_job(&self, id: &FiledId, only: Option<&TaskSet>, part: OutputPart) -> Result<Vec<Fetch>, Refusal> {
+        let all = fetches(self.find_job(id)?.1, only, part);
+        if all.is_empty() { Err(Refusal::Conflict(format!("no such task of {id} has started"))) } else { Ok(all) }
+    }
+
+    fn tasks_of(&self, request: &Filed, job: &ClusterJob) -> Vec<AlikeTasks> {
+        let mut alike = BTreeMap::<_, TaskSet>::new();
+        let unsent = match job.is_paused {
+            _ if request.end.is_some() => TaskState::Cancelled,
+            true => TaskState::Paused,
+            false => TaskState::Waiting,
+        };
+        alike.insert((unsent, None, None), job.unsent.clone());
+        for Shipment { login, waiting, running, .. } in job.shipments.values() {
+            let states = match self.trouble_with(login) {
+                Some(_) => [TaskState::Unknown; 2],
+                None if unsent == TaskState::Paused => [TaskState::Paused; 2],
+                None => [TaskState::Queued, TaskState::Running],
+            };
+            for (state, tasks) in states.into_iter().zip([waiting, running]) {
+                let own = alike.entry((state, Some(&login.site), None)).or_default();
+                tasks.ranges().for_each(|range| own.insert(range.clone()));
+            }
+        }
+        for (range, (login, outcome)) in job.ends.iter() {
+            let state = match *outcome {
+                TaskOutcome::SUCCESS => TaskState::Succeeded,
+                TaskOutcome::Cancelled => TaskState::Cancelled,
+                _ => TaskState::Failed,
+            };
+            alike.entry((state, Some(&login.site), Some(*outcome))).or_default().insert(range.clone());
+        }
+        let alike = alike.into_iter().filter(|(_, indices)| !indices.is_empty());
+        alike
+            .map(|((state, site, outcome), indices)| AlikeTasks { indices, state, site: site.cloned(), outcome })
+            .collect()
+    }
+
+    /// With no description.
+    pub fn job(&self, id: &FiledId) -> Result<JobDetail, Refusal> {
+        let (request, job) = self.find_job(id)?;
+        let (tasks, mut counts) = (self.tasks_of(request, job), BTreeMap::new());
+        tasks.iter().for_each(|it| *counts.entry(it.state).or_default() += it.indices.len());
+        let codes =
+            tasks.iter().map(|it| if let Some(TaskOutcome::Exit { code }) = it.outcome { Some(code) } else { None });
+        let state = match &request.end {
+            Some(end) if end.is_cancellation() => TaskState::Cancelled,
+            Some(end) if end.failure.is_some() => TaskState::Failed,
+            Some(_) => TaskState::Succeeded,
+            None if job.is_paused => TaskState::Paused,
+            None => {
+                let mut states =
+                    [TaskState::Running, TaskState::Unknown, TaskState::Queued, TaskState::Waiting].into_iter();
+                states.find(|state| counts.contains_key(state)).unwrap_or(TaskState::Running)
+            }
+        };
+        let status = JobStatus {
+            id: id.clone(),
+            name: job.description.name.clone(),
+            group: request.filing.group.clone(),
+            by: request.by.clone(),
+            filed: request.filed,
+            started: request.started,
+            end: request.end.clone(),
+            state,
+            counts,
+            exit_code: codes.collect::<Option<Vec<_>>>().and_then(|codes| codes.into_iter().max()),
+            waiting: self.waiting_of(request),
+        };
+        Ok(JobDetail { status, description: None, tasks })
+    }
+
+    /// Of a cluster, by state.
+    pub(in crate::control) fn tasks_at(&self, site: &SiteName) -> Option<BTreeMap<String, u64>> {
+        self.policy.sites[site].cluster()?;
+        let mut counts = [TaskState::Queued, TaskState::Running, TaskState::Unknown].map(|state| (label(&state), 0));
+        for (.., it) in self.shipments().filter(|(.., it)| it.login.site == *site) {
+            let places = if self.trouble_with(&it.login).is_some() { [2, 2] } else { [0, 1] };
+            places
+                .into_iter()
+                .zip([&it.waiting, &it.running])
+                .for_each(|(place, tasks)| counts[place].1 += tasks.len());
+        }
+        Some(counts.into())
+    }
+
+    pub(in crate::control) fn clusters_with_tasks(&self) -> impl Iterator<Item = &SiteName> {
+        self.shipments().map(|(.., it)| &it.login.site).filter(|site| self.policy.sites.contains_key(*site))
+    }
+}

@@ -1,0 +1,246 @@
+//! Requests that carry a command for a cluster. What they share with other requests is in their [`Filed`].
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use rangemap::RangeInclusiveMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::*;
+
+/// What its author says of a job, beside its [`Filing`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobDescription {
+    pub name: Option<String>,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    #[schema(value_type = Option<String>)]
+    pub array: Option<TaskSet>,
+    /// The time limit of each task.
+    pub seconds: u64,
+    pub retries: u32,
+    /// The uploaded files, with their sizes in bytes.
+    pub uploads: BTreeMap<String, u64>,
+    pub gfarm_inputs: Vec<String>,
+    /// Jobs whose outputs it gets, each in a directory of that job's name.
+    pub inputs_from: Vec<FiledId>,
+    /// Names or patterns.
+    pub outputs: Vec<String>,
+    /// A directory in Gfarm that gets them too.
+    pub outputs_to: Option<String>,
+    /// Empty is all.
+    pub sites: BTreeSet<SiteName>,
+    pub reservation: Option<FiledId>,
+}
+
+impl JobDescription {
+    /// A cluster is asked for this much more than the limit, for staging and so that the limit is ours to report.
+    pub const MARGIN: Duration = minutes(2);
+
+    pub fn tasks(&self) -> TaskSet {
+        self.array.clone().unwrap_or((1..=1).into())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    pub name: String,
+    /// In base64.
+    pub content: String,
+    #[serde(default)]
+    pub executable: bool,
+}
+
+/// One of the jobs that are submitted together. In place of an id it may have the name of another of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Submission {
+    pub filing: Filing,
+    pub description: JobDescription,
+    pub uploads: Arc<[Upload]>,
+}
+
+/// Each task is in exactly one of `unsent`, a shipment's `waiting` or `running`, and `ends`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterJob {
+    pub id: FiledId,
+    pub description: Arc<JobDescription>,
+    pub is_paused: bool,
+    pub unsent: TaskSet,
+    /// By their numbers, which are never used again.
+    pub shipments: BTreeMap<u64, Shipment>,
+    pub shipped: u64,
+    pub ends: RangeInclusiveMap<u32, (Login, TaskOutcome)>,
+    /// How often each task has been tried again.
+    pub retries: RangeInclusiveMap<u32, u32>,
+    /// Where its inputs are.
+    pub staged: BTreeSet<Login>,
+    pub bounces: BTreeMap<SiteName, Bounce>,
+    /// How often its tasks were moved since one last started.
+    pub moves: u32,
+}
+
+impl ClusterJob {
+    pub fn new(id: FiledId, description: JobDescription) -> Self {
+        let (is_paused, shipments, shipped, ends, retries, staged, bounces, moves) = Default::default();
+        let (unsent, description) = (description.tasks(), description.into());
+        Self { id, description, is_paused, unsent, shipments, shipped, ends, retries, staged, bounces, moves }
+    }
+
+    pub fn name(&self) -> &str {
+        self.description.name.as_deref().unwrap_or(&self.id)
+    }
+
+    /// Where each task that has started is, or was.
+    pub fn whereabouts(&self) -> RangeInclusiveMap<u32, &Login> {
+        let running =
+            self.shipments.values().flat_map(|it| it.running.ranges().map(|range| (range.clone(), &it.login)));
+        self.ends.iter().map(|(range, (login, _))| (range.clone(), login)).chain(running).collect()
+    }
+}
+
+/// Tasks that go to a cluster as one native array. It is stored before it is sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shipment {
+    pub login: Login,
+    pub sent: Timestamp,
+    /// All that it was sent with, in the order of the native indices.
+    pub tasks: TaskSet,
+    pub waiting: TaskSet,
+    pub running: TaskSet,
+    /// Those that are to move, if they have not started.
+    pub recall: TaskSet,
+    pub was_paused: bool,
+    /// What the cluster says of those that wait, or why the submit failed.
+    pub note: Option<String>,
+}
+
+/// A cluster has refused a job's tasks, or dropped them before they started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounce {
+    pub count: u32,
+    pub until: Timestamp,
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum TaskOutcome {
+    /// Death by a signal is 128 and its number.
+    Exit {
+        code: u8,
+    },
+    TimedOut,
+    NoInputs,
+    NoOutputs,
+    Lost,
+    Cancelled,
+}
+
+impl TaskOutcome {
+    pub const SUCCESS: Self = Self::Exit { code: 0 };
+}
+
+impl fmt::Display for TaskOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exit { code } => write!(f, "exit code {code}"),
+            Self::TimedOut => f.write_str("stopped at its time limit"),
+            Self::NoInputs => f.write_str("its inputs could not be staged; see its stderr"),
+            Self::NoOutputs => f.write_str("an output is missing or could not be staged; see its stderr"),
+            Self::Lost => f.write_str("the cluster ended it, and it left no exit code"),
+            Self::Cancelled => f.write_str("cancelled"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    /// In the broker's queue.
+    Waiting,
+    /// In a cluster's.
+    Queued,
+    Running,
+    Paused,
+    /// Its cluster cannot be reached.
+    Unknown,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl TaskState {
+    pub const OPEN: [Self; 5] = [Self::Waiting, Self::Queued, Self::Running, Self::Paused, Self::Unknown];
+
+    pub fn has_ended(self) -> bool {
+        !Self::OPEN.contains(&self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobStatus {
+    pub id: FiledId,
+    pub name: Option<String>,
+    pub group: GroupName,
+    pub by: String,
+    pub filed: Timestamp,
+    pub started: Option<Timestamp>,
+    pub end: Option<End>,
+    pub state: TaskState,
+    /// Its tasks, by state.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub counts: BTreeMap<TaskState, u64>,
+    /// Once each task has one: the highest.
+    pub exit_code: Option<u8>,
+    pub waiting: Vec<Waiting>,
+}
+
+impl JobStatus {
+    pub fn count(&self, is_counted: impl Fn(TaskState) -> bool) -> u64 {
+        self.counts.iter().filter(|(state, _)| is_counted(**state)).map(|(_, count)| count).sum()
+    }
+
+    /// Such as `3 running, 97 succeeded`.
+    pub fn progress(&self) -> String {
+        Vec::from_iter(self.counts.iter().map(|(state, &count)| format!("{} {}", grouped(count), label(state))))
+            .join(", ")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobDetail {
+    #[serde(flatten)]
+    pub status: JobStatus,
+    /// Only for its submitter and its group's managers.
+    pub description: Option<JobDescription>,
+    pub tasks: Vec<AlikeTasks>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AlikeTasks {
+    #[schema(value_type = String, example = "1-16,33")]
+    pub indices: TaskSet,
+    pub state: TaskState,
+    pub site: Option<SiteName>,
+    pub outcome: Option<TaskOutcome>,
+}
+
+impl fmt::Display for AlikeTasks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&label(&self.state))?;
+        self.site.iter().try_for_each(|site| write!(f, " at {site}"))?;
+        self.outcome.iter().filter(|_| self.state == TaskState::Failed).try_for_each(|outcome| write!(f, ", {outcome}"))
+    }
+}
+
+/// Of an environment variable, as a shell can pass it on.
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}

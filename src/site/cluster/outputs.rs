@@ -1,0 +1,21 @@
+//! Fetches what tasks have written. It stays on their cluster until somebody asks.
+
+use anyhow::Result;
+
+use super::{Cluster, count_out, shell::Answer};
+use crate::model::*;
+
+impl Cluster {
+    pub async fn fetch(&self, Fetch { login, job, tasks, part, is_array }: &Fetch) -> Result<Answer> {
+        let mut script = self.script(&login.account);
+        script.add(format!("[ -d {job} ] || fail the files of {job} are gone; mkdir -p {job}/tasks; cd {job}/tasks"));
+        let name = if *part == OutputPart::Files { "out".into() } else { label(part) };
+        let paths = format!("{} | while read -r n; do [ ! -e $n/{name} ] || echo $n/{name}; done", count_out(tasks));
+        let directory = if *is_array { r"\1" } else { "." };
+        script.add(match part {
+            OutputPart::Files => format!(r"{paths} | tar -cf - --transform 's,^\([0-9]*\)/out,{directory},' -T -"),
+            _ => format!("{paths} | xargs -r cat"),
+        });
+        self.shell.start(script).await
+    }
+}

@@ -1,0 +1,144 @@
+//! The pool's workers as batch jobs. A server is a directory with a mark, and its id is `ACCOUNT/NAME`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use secrecy::ExposeSecret;
+
+use super::{Batch, Cluster, EntryState, Script, Signal, quote};
+use crate::{
+    model::*,
+    policy::Recipe,
+    site::{Cloud, redact::console_tail},
+};
+
+fn unknown(error: anyhow::Error) -> SiteError {
+    SiteError::unknown(format!("{error:#}"))
+}
+
+fn parts(server: &ServerId) -> Result<(&str, String)> {
+    let (account, name) = server.split_once('/').context("it is not a cluster's worker")?;
+    Ok((account, format!("workers/{name}")))
+}
+
+impl Cluster {
+    /// Also returns the ids of those that the scheduler has.
+    async fn servers_of(&self, account: &str) -> Result<(Vec<Server>, BTreeSet<ServerId>)> {
+        let mut script = self.script(account);
+        // In this order, one that was submitted and is not in the queue has ended.
+        script.ask(r#"for it in workers/*; do [ ! -e "$it/mark" ] || { ls "$it" | grep -cx submitted || :; cat "$it/mark"; }; done"#);
+        script.ask(self.scheduler.list());
+        let answers = self.shell.run(script).await?;
+        let entries = self.scheduler.entries(answers.get(1).context("the cluster's answer is garbled")?)?;
+        let id = |name: &str| ServerId::from(format!("{account}/{name}"));
+        let lines = Vec::from_iter(answers[0].lines());
+        let servers = lines.as_chunks().0.iter().filter_map(|&[submitted, mark]| {
+            let mark: Mark = serde_json::from_str(mark).ok()?;
+            let entry = entries.iter().find(|entry| entry.tag == *mark.name);
+            let state = match entry.map(|entry| entry.state) {
+                None if submitted == "1" => ServerState::Off,
+                None | Some(EntryState::Waiting) => ServerState::Building,
+                Some(EntryState::Running | EntryState::Suspended) => ServerState::Running,
+                Some(EntryState::Stuck) => ServerState::Failed,
+            };
+            let (is_unborn, fault) = (state == ServerState::Building, entry.and_then(|entry| entry.note.clone()));
+            let fault = fault.filter(|_| state == ServerState::Failed);
+            Some(Server {
+                id: id(&mark.name),
+                state,
+                fault,
+                is_unborn,
+                built_in: None,
+                is_homeless: false,
+                mark: Some(mark),
+            })
+        });
+        Ok((servers.collect(), entries.iter().map(|entry| id(&entry.tag)).collect()))
+    }
+
+    fn launch(&self, worker: &Worker, account: &str, files: Vec<WorkerFile>) -> Result<Script> {
+        let (mut script, directory) = (self.script(account), quote(&format!("workers/{}", worker.name)));
+        script.add(format!("mkdir -p {directory}; cd {directory}"));
+        script.put("mark.new", format!("{}\n", serde_json::to_string(&Mark::of(worker))?).into_bytes());
+        // A submit that failed may still have been carried out, so the mark stays until the worker is deleted.
+        script.add("mv mark.new mark; trap ': >submitted' EXIT");
+        for WorkerFile { path, mode, text } in files {
+            script.add(format!("mkdir -p \"$(dirname {})\"", quote(&path)));
+            script.put(&path, text.expose_secret().into());
+            script.add(format!("chmod {mode:o} {}", quote(&path)));
+        }
+        let limit = self.site.max_time.context("the site has no `max_time`")?;
+        let batch = Batch { tag: &worker.name, count: 1, shape: worker.size, limit, reservation: None };
+        self.submit(&mut script, include_str!("scripts/worker.sh"), &batch);
+        Ok(script)
+    }
+
+    async fn remove(&self, server: &ServerId) -> Result<()> {
+        let (account, directory) = parts(server)?;
+        let mut listing = Script::for_jobs(account);
+        listing.ask(self.scheduler.list());
+        let entries = self.scheduler.entries(&self.shell.run(listing).await?[0])?;
+        let mut script = self.script(account);
+        self.signal(
+            &mut script,
+            Signal::Cancel,
+            entries.iter().filter(|it| format!("workers/{}", it.tag) == directory),
+        );
+        script.add(format!("rm -rf {}", quote(&directory)));
+        self.shell.run(script).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Cloud for Cluster {
+    async fn catalog(&self) -> Result<Catalog, SiteError> {
+        Ok(Catalog { flavors: self.site.flavors.clone(), ..Catalog::default() })
+    }
+
+    async fn verify(&self, recipe: &Recipe) -> Result<(), SiteError> {
+        let mut script = self.script(recipe.account.as_deref().unwrap_or_default());
+        script.add(r#"[ -x "$(condor_config_val SBIN)/condor_master" ] || fail workers need HTCondor on the cluster"#);
+        self.shell.run(script).await.map(drop).map_err(unknown)
+    }
+
+    async fn read(&self, known: &[ServerId], with_quota: bool) -> Result<SiteReading, SiteError> {
+        let hosts = self.hosts.iter().map(String::as_str);
+        let accounts = BTreeSet::from_iter(hosts.chain(known.iter().filter_map(|id| Some(parts(id).ok()?.0))));
+        let (mut servers, mut present) = (Vec::new(), BTreeSet::new());
+        for account in accounts {
+            let (marked, queued) = self.servers_of(account).await.map_err(unknown)?;
+            present.extend(marked.iter().map(|server| server.id.clone()).chain(queued));
+            servers.extend(marked);
+        }
+        let gone = known.iter().filter(|id| !present.contains(*id)).cloned().collect();
+        Ok(SiteReading {
+            servers,
+            gone,
+            quota: with_quota.then_some(Quota { limit: Usage::UNLIMITED, used: Usage::NONE }),
+        })
+    }
+
+    async fn create(&self, worker: &Worker, recipe: &Recipe, boot: BootData) -> Result<Created, SiteError> {
+        let (BootData::Files { files, .. }, Some(account)) = (boot, &recipe.account) else {
+            return Err(SiteError::refused("`run_as` has no account for this group"));
+        };
+        self.shell.run(self.launch(worker, account, files).map_err(SiteError::refused)?).await.map_err(unknown)?;
+        Ok(Created { server: format!("{account}/{}", worker.name).into(), request_id: None })
+    }
+
+    async fn delete(&self, server: &ServerId) -> Result<(), SiteError> {
+        self.remove(server).await.map_err(unknown)
+    }
+
+    async fn console(&self, server: &ServerId) -> Result<String, SiteError> {
+        let (account, directory) = parts(server).map_err(unknown)?;
+        let mut script = self.script(account);
+        script.ask(format!("cd {} && tail -qn 40 console log/MasterLog log/StartLog || :", quote(&directory)));
+        Ok(console_tail(&self.shell.run(script).await.map_err(unknown)?[0]))
+    }
+
+    fn as_cluster(&self) -> Option<&Cluster> {
+        Some(self)
+    }
+}
