@@ -1,7 +1,7 @@
 CLOUD ?= local
 # Debian's sid has HTCondor 25, and trixie has 23.9.
 TESTS = cargo test --locked --test e2e -- --test-threads 4
-SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh deploy/*/*.sh scripts/*.sh src/pool/templates/*.sh src/site/cluster/scripts/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
+SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh deploy/*/*.sh examples/*/*.sh scripts/*.sh src/pool/templates/*.sh src/site/cluster/scripts/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
 TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
 .PHONY: bench build demo lint package soak test test-all test-guest
@@ -21,6 +21,7 @@ bench: build
 	benches/queue.sh $(TARGET_DIR)/release/updraft sid
 	benches/claim.sh $(TARGET_DIR)/release/updraft sid
 	$(TARGET_DIR)/release/examples/locality
+	benches/array.sh $(TARGET_DIR)/release/updraft sid
 	$(if $(TRACE),benches/sharing.sh $(TARGET_DIR)/release/updraft $(TRACE))
 	benches/race/run.sh $(TARGET_DIR)/release/updraft sid
 

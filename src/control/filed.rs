@@ -120,7 +120,7 @@ impl Broker {
     pub(super) fn save(&mut self, request: Filed, by: Option<&str>, text: String) {
         let (group, subject) = (Some(request.filing.group.clone()), Some(request.id.to_string()));
         self.effects.notes.push(Note::Change { kind: "request", group, subject, by: by.map(Into::into), text });
-        self.effects.writes.push(Write::Request(request.clone()));
+        self.effects.writes.push(Write::Request(request.clone().into()));
         self.heed_request(&request);
         self.requests.save(request);
     }

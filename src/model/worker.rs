@@ -284,7 +284,7 @@ pub enum Write {
     PastUsage(PastUsage),
     /// A worker's last record, and when it went.
     Gone(Worker, Timestamp),
-    Request(Filed),
+    Request(Box<Filed>),
     Job(Arc<ClusterJob>),
     /// A job's, until it has ended. Empty removes them.
     Uploads(FiledId, Arc<[Upload]>),

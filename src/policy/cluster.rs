@@ -114,6 +114,10 @@ impl Policy {
         self.sites.iter().filter_map(|(name, site)| Some((name, site.cluster()?)))
     }
 
+    pub fn has_workers(&self) -> bool {
+        self.sites.values().any(|site| site.cluster().is_none_or(|cluster| !cluster.flavors.is_empty()))
+    }
+
     /// The user's own before the group's. A user who is named like a group does not get that group's.
     pub fn account<'c>(&self, cluster: &'c ClusterSite, group: &GroupName, user: &str) -> Option<&'c String> {
         cluster.run_as.get(user).filter(|_| !self.groups.contains_key(user)).or(cluster.run_as.get(&**group))

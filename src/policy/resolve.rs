@@ -116,8 +116,10 @@ pub fn setup(
 fn site(name: &str, mut site: file::Site, directory: &Path, database: &Path) -> Result<Site, Problem> {
     let table = format!("site.{name}");
     let names: BTreeSet<_> = site.flavors.iter().map(|flavor| &flavor.0.name.0).collect();
-    let is_wrong = (names.is_empty() && !matches!(site.kind, Kind::Cluster(_))) || names.len() < site.flavors.len();
-    refuse(&table, &[("flavors", is_wrong)], "list at least one flavor, and each only once")?;
+    if names.is_empty() && !matches!(site.kind, Kind::Cluster(_)) {
+        return Err(Problem::at(table, "add the key `flavors`, with at least one"));
+    }
+    refuse(&table, &[("flavors", names.len() < site.flavors.len())], "list each flavor only once")?;
     refuse(
         &table,
         &[("max_booting", count(site.max_booting) == Some(0)), ("max_creating", count(site.max_creating) == Some(0))],

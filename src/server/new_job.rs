@@ -148,7 +148,8 @@ impl NewJob {
             _ => return Err("give either a `command` that starts with its program, or a `script`".into()),
         };
         let lists = [&command, &self.inputs, &self.outputs].into_iter().flatten().chain(self.environment.values());
-        let has_nul = lists.chain(&self.outputs_to).chain(uploads.iter().map(|it| &it.name)).any(|it| it.contains('\0'));
+        let has_nul =
+            lists.chain(&self.outputs_to).chain(uploads.iter().map(|it| &it.name)).any(|it| it.contains('\0'));
         check(!has_nul, "no program can be given a NUL character")?;
         if let Some(name) =
             self.environment.keys().find(|name| !is_variable_name(name) || name.to_uppercase().starts_with("UPDRAFT_"))

@@ -48,7 +48,7 @@ impl Store {
             Write::Template(offer, template) => _ = self.rest.templates.insert(offer.clone(), template.clone()),
             Write::Eviction(record) => _ = self.evictions.insert((record.at, record.job.clone()), record.clone()),
             Write::PastUsage(usage) => self.rest.past_usage = usage.clone(),
-            Write::Request(request) => _ = self.requests.insert(request.id.clone(), request.clone()),
+            Write::Request(request) => _ = self.requests.insert(request.id.clone(), Filed::clone(request)),
             Write::Job(job) => _ = self.jobs.insert(job.id.clone(), ClusterJob::clone(job)),
             Write::Pauses(pauses) => self.rest.pauses = pauses.clone(),
             Write::Spent((day, group, _), spent) => {

@@ -14,19 +14,21 @@ fn token(world: &World, name: &str, options: &str) -> String {
     world.cli(ROOT, &format!("token create {name} {options}"), 0).trim().into()
 }
 
-/// With a request of juno's that has its worker. Returns their names.
-fn busy_world(api: &str) -> (World, String, String) {
-    let mut world = World::new(&format!("[api]\n{api}\n{}{GROUPS}", local_site(SMALL, 2)), "");
-    world.serve();
+/// With a request of juno's that has its worker, and a job of alice's that runs. Returns their names.
+fn busy_world(api: &str) -> (World, String, String, String) {
+    let mut world = World::for_clusters_beside(&local_site(SMALL, 2));
+    world.serve_sites(&format!("[api]\n{api}\n{}{}", local_site(SMALL, 2), world.cluster("slurm", 1)));
+    let job = world.job("", "exec sleep 600");
+    world.wait_for_tasks(&job, &[(updraft::model::TaskState::Running, 1)]);
     wait_until("the flavors", || world.cli(ROOT, "site list", 0).contains("small"));
     let id = world.json::<RequestStatus>(ROOT, "request add --group juno --cpus 2 --for 1h").request.id;
     let worker = wait_for("the worker", || world.ready_workers().pop());
-    (world, id.to_string(), worker)
+    (world, id.to_string(), worker, job)
 }
 
 #[test]
 fn every_route_is_open_to_its_roles_and_to_no_other() {
-    let (world, request, worker) = busy_world("");
+    let (world, request, worker, job) = busy_world("");
     world.cli(ROOT, "pause deletes", 0);
     world.submit(ALICE, "hold = true\nqueue");
     // Each has the rights over juno of those before it.
@@ -41,7 +43,7 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
         ("an admin", 4, token(&world, "admin", "--role admin")),
     ];
     let (hour, none) = (json!({ "duration": "1h" }), json!({}));
-    let reads = "status plan sites usage requests requests/{id} workers workers/{name} events events/stream whoami";
+    let reads = "status plan sites usage requests requests/{id} jobs jobs/{id} workers workers/{name} events events/stream whoami";
     let mut routes: Vec<_> = reads.split(' ').map(|path| ("get", path, 1, none.clone())).collect();
     routes.extend([
         ("delete", "sign-in", 1, none.clone()),
@@ -51,6 +53,11 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
         ("post", "requests", 3, json!({ "group": "juno", "cpus": 1, "duration": "1h" })),
         ("post", "requests/{id}/extend", 3, hour.clone()),
         ("delete", "requests/{id}", 3, none.clone()),
+        ("post", "jobs", 2, json!({ "jobs": [{ "group": "juno", "command": ["true"] }] })),
+        ("get", "jobs/{id}/output", 3, none.clone()),
+        ("post", "jobs/{id}/pause", 3, none.clone()),
+        ("post", "jobs/{id}/resume", 3, none.clone()),
+        ("delete", "jobs/{id}", 3, none.clone()),
         ("post", "workers/{name}/drain", 3, none.clone()),
         ("post", "workers/{name}/keep", 4, hour),
         ("delete", "workers/{name}", 4, none.clone()),
@@ -71,7 +78,8 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
     let http = nova::http();
     for (method, path, least, body) in routes {
         let name = if path.starts_with("tokens") { "spare" } else { &worker };
-        let path = path.replace("{id}", &request).replace("{name}", name).replace("{subject}", "1.0");
+        let id = if path.starts_with("jobs") { &job } else { &request };
+        let path = path.replace("{id}", id).replace("{name}", name).replace("{subject}", "1.0");
         for (who, rank, token) in &callers {
             let call =
                 http.request(method.to_uppercase().parse().unwrap(), world.url(&format!("/api/v1/{path}"))).json(&body);
@@ -88,7 +96,7 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
     let events = world.cli(ROOT, "events -n 1000 --json", 0);
     let authors: BTreeSet<_> =
         events.lines().filter_map(|line| Some(line.parse::<Value>().unwrap()["by"].as_str()?.to_owned())).collect();
-    assert_eq!(Vec::from_iter(authors), ["root", "token admin", "token manager"]);
+    assert_eq!(Vec::from_iter(authors), ["root", "token admin", "token manager", "token member", ALICE]);
 
     let stored = ["updraft.db", "updraft.db-wal"].map(|name| fs::read(world.path(name)).unwrap()).concat();
     assert!(!attempt(world.as_user(ALICE, "cat").arg(world.path("updraft.db-wal")), "").status.success());
@@ -159,7 +167,7 @@ fn from_elsewhere_it_takes_tls_and_its_own_or_an_issuers_tokens_within_limits() 
 
 #[test]
 fn schemathesis_finds_no_server_error_and_no_mismatch() {
-    let (world, request, worker) = busy_world("requests_per_second = 100000");
+    let (world, request, worker, _) = busy_world("requests_per_second = 100000");
     let real = format!("[parameters]\n'path.id' = '{request}'\n'path.name' = '{worker}'\n'path.subject' = 'juno'\n");
     // First on things that exist, so that successes are checked too.
     for (name, settings) in [("first", &*real), ("second", "")] {
@@ -171,6 +179,6 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
         run.current_dir(world.path(""))
             .args(["run", &world.url("/api/v1/openapi.json"), "-H", &header])
             .args(options.split(' '));
-        assert_says(&succeed(&mut run, ""), &["Tested: 25"]);
+        assert_says(&succeed(&mut run, ""), &["Tested: 32"]);
     }
 }

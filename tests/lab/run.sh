@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command beside a fresh OpenStack, with HTCondor, Prometheus, Gfarm and Chromium on PATH: run.sh SUITE COMMAND...
+# Runs a command beside a fresh OpenStack, with HTCondor, Prometheus, Gfarm, the clusters and Chromium on PATH: run.sh SUITE COMMAND...
 # SUITE is the Debian suite to take HTCondor from: trixie has 23.9 and sid has 25.
 set -euo pipefail
 # shellcheck source=tests/lab/common.sh
@@ -8,11 +8,12 @@ source "$(dirname "$0")/common.sh"
 trap stop_cloud EXIT
 unpack_condor "$1"
 install_tools
-install_packages chromium chromium-driver
+install_packages chromium chromium-driver ncbi-blast+
 unpack_prometheus
 start_cloud
 "$lab/postgres.sh" install >&2
 export RUCIO_VENV=$cache/rucio-venv
 "$lab/rucio.sh" install >&2
 "$lab/gfarm.sh" install >&2
+"$lab/clusters.sh" install >&2
 SCHEMATHESIS=$tools/bin/schemathesis PATH=$CONDOR_PREFIX/bin:$CONDOR_PREFIX/sbin:$PATH "${@:2}" {cloud_lock}>&-

@@ -133,7 +133,8 @@ impl Broker {
                 continue;
             };
             let (shape, patience) = (shape_of(&request.filing), doubled(FIRST_MOVE, job.moves, LONGEST_PAUSE));
-            let key = |site: &SiteName| OfferKey::for_tasks(self.policy.groups[&request.filing.group].home(), site, shape);
+            let key =
+                |site: &SiteName| OfferKey::for_tasks(self.policy.groups[&request.filing.group].home(), site, shape);
             // The last to be sent would be the last to start.
             for (&number, it) in job.shipments.iter().rev() {
                 if self.now - it.sent < patience || self.trouble_with(&it.login).is_some() {

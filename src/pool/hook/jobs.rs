@@ -123,7 +123,7 @@ impl Pool {
         let retirement = job.expression("MaxJobRetirementTime").filter(|own| !own.contains("UpdraftRetirement"));
         let retirement = retirement
             .map(|own| [format!("UpdraftRetirement={own}"), format!("MaxJobRetirementTime={}", schedd::RETIREMENT)]);
-        retirement.into_iter().flatten().chain(lease).filter(|_| !self.policy.sites.is_empty()).collect()
+        retirement.into_iter().flatten().chain(lease).filter(|_| self.policy.has_workers()).collect()
     }
 
     /// Returns how many of the jobs were still there.

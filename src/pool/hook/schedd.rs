@@ -243,7 +243,7 @@ fn rules(policy: &Policy) -> String {
     let parts = [
         stamps.then(|| stamping(by_domain)),
         enforces.then(|| enforcing(by_domain)),
-        (stamps && !policy.sites.is_empty()).then(for_workers),
+        (stamps && policy.has_workers()).then(for_workers),
         (stamps && policy.minds_data()).then(for_data),
     ];
     parts.into_iter().flatten().collect()

@@ -8,6 +8,7 @@ mod field_leaks;
 mod field_preemption;
 mod field_removals;
 mod field_storms;
+mod jobs;
 mod leading;
 mod ordering;
 mod placing;

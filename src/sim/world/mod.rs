@@ -11,6 +11,7 @@ mod startd;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use cloud::{Ailment, Vm};
+pub use clusters::Cluster;
 pub use jobs::{Job, JobSpec, Jobs, Quirk, Status as PoolJobStatus};
 pub use startd::{Ad, Startd};
 

@@ -39,11 +39,14 @@ impl Scheduler for GridEngine {
         }
         if shape.memory > 0 {
             add(&["-l", &format!("mem_free={}M", shape.memory)]);
+        } else {
+            // It refuses a job that can never run, but knows no load values such as that one.
+            add(&["-w", "e"]);
         }
         if shape.gpus > 0 {
             add(&["-l", &format!("gpu={}", shape.gpus)]);
         }
-        format!("qsub {} {} -w e -r n -cwd -S /bin/sh -j y -o scheduler.log ./run", queue(site), words(options))
+        format!("qsub {} {} -r n -cwd -S /bin/sh -j y -o scheduler.log ./run", queue(site), words(options))
     }
 
     fn own_index(&self) -> &'static str {

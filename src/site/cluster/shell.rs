@@ -102,7 +102,7 @@ impl Shell {
         let (environment, prologue) = (exports(&self.site.environment), &self.site.prologue);
         // In braces, so that none of it runs unless all has arrived.
         let text = format!(
-            "{{ exec 3<&0 </dev/null; cd\n{environment}{{ :\n{prologue}\n}} >&2\n{}printf '\\n%s\\n' {MARK}\n{text}}}",
+            "{{ exec 3<&0 </dev/null; cd\n{environment}{{ :\n{prologue}\n}} >/dev/null\n{}printf '\\n%s\\n' {MARK}\n{text}}}",
             include_str!("scripts/prelude.sh")
         );
         let mut command = self.command(&account, text.len());

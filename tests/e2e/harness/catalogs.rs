@@ -109,7 +109,7 @@ impl Gfarm {
         Self(Service::start("gfarm.sh"))
     }
 
-    fn config(&self) -> PathBuf {
+    pub fn config(&self) -> PathBuf {
         self.0.directory.path().join("gfarm/gfarm2.conf")
     }
 

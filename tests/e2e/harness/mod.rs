@@ -2,6 +2,7 @@
 
 pub mod browser;
 pub mod catalogs;
+pub mod clusters;
 mod hook;
 pub mod nova;
 pub mod postgres;
@@ -394,6 +395,8 @@ impl Drop for World {
                 wait_until("a local worker to end", || !is_alive());
             }
         }
-        attempt(self.command(lab_file("condor.sh")).arg("down"), "");
+        for script in ["clusters.sh", "condor.sh"] {
+            attempt(self.command(lab_file(script)).arg("down"), "");
+        }
     }
 }

@@ -24,6 +24,7 @@ enforce_limit() {
         step=$((left > 10 ? 10 : left))
         sleep $step
         left=$((left - step))
+        kill -0 $$ || return
     done
     : >../late
     kill -TERM "$(cat ../pid)" && sleep 10 && kill -KILL "$(cat ../pid)"
