@@ -23,9 +23,10 @@ done >>"$UPDRAFT_CONFIG"
 serve
 until "$updraft" whoami &>/dev/null; do kill -0 "$broker" && sleep 0.2; done
 
+waves=$(((tasks + cpus - 1) / cpus))
 for ((run = 0; run < ${RUNS:-1}; run++)); do
     began=$(milliseconds)
     "$updraft" job submit --group juno --array "1-$tasks" --wait -- sleep "$each" | tail -n 3
-    awk -v took=$(($(milliseconds) - began)) -v ideal=$(((tasks + cpus - 1) / cpus * each)) -v what="$tasks tasks of $each s on $cpus CPUs" \
+    awk -v took=$(($(milliseconds) - began)) -v ideal=$((waves * each)) -v what="$tasks tasks of $each s on $cpus CPUs" \
         'BEGIN { printf "%s: %.1f s, %.2f times the ideal of %d s\n", what, took / 1000, took / 1000 / ideal, ideal }'
 done

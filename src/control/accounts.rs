@@ -99,7 +99,6 @@ impl Broker {
             *rates.entry((group.clone(), site.clone())).or_default() +=
                 Spent { held: size.cpus as f64, used: used as f64, cost, ..Spent::default() };
         }
-        self.cluster_rates().for_each(|(account, rate)| *rates.entry(account).or_default() += rate);
         let usage = |group: &GroupName| ledger.of_group(group, Horizon::Now);
         let mut borrowed_at: BTreeMap<SiteName, f64> = BTreeMap::new();
         for ((group, site), rate) in &mut rates {
@@ -122,6 +121,7 @@ impl Broker {
                     lent * unused(group) / all_unused * there / borrowed;
             }
         }
+        self.cluster_rates().for_each(|(account, rate)| *rates.entry(account).or_default() += rate);
         rates
     }
 

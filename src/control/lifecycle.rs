@@ -115,6 +115,8 @@ impl Broker {
                 Some(Step::Blame)
             }
             (Phase::Ready, _) if unready_for(worker.last_ready) => fence(Departure::NeverReady),
+            // Neither a keep nor the budget on removals stops the cluster from ending it.
+            (Phase::Ready, _) if record.is_near_its_limit(now) => fence(Departure::TimeLimit),
             (Phase::Ready, _) if self.is_left_alone(record) => None,
             (Phase::Ready, _) => self.reason_to_retire(record, recipes).map(Step::Retire),
             (Phase::Booting | Phase::Fenced(_), _) => None,
@@ -132,8 +134,7 @@ impl Broker {
         if is_dropped || is_replaced {
             return Some(Departure::Outdated);
         }
-        // The last quarter is for its jobs to end in.
-        if self.policy.sites[site].time_limit().is_some_and(|limit| self.now - record.created >= limit * 3 / 4) {
+        if record.is_near_its_limit(self.now) {
             return Some(Departure::TimeLimit);
         }
         // Counted from when it became ready, a lifetime shorter than a boot still runs a job.

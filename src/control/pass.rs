@@ -100,7 +100,11 @@ impl Broker {
     fn boot(&mut self, boot: Boot) {
         let forecast = &self.forecasts.offers[&boot.offer];
         let (size, recipe) = (forecast.size, forecast.recipe.clone());
-        let worker = Worker::intend(Worker::PREFIX, self.random.u64(..), boot.offer, size, recipe, self.now);
+        let limit_seconds = self.policy.sites[&boot.offer.site].time_limit().map(|limit| limit.as_secs());
+        let worker = Worker {
+            limit_seconds,
+            ..Worker::intend(Worker::PREFIX, self.random.u64(..), boot.offer, size, recipe, self.now)
+        };
         let purpose = match &boot.request {
             RequestId::Class(_) => format!("jobs of {}", boot.first_call),
             RequestId::Filed(id) => format!("request {id}"),

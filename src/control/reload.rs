@@ -33,7 +33,7 @@ impl Broker {
         let mut removed: Vec<_> = groups.into_iter().map(|group| format!("group {group}")).collect();
         for name in offers()
             .map(|offer| &offer.site)
-            .chain(self.clusters_with_tasks())
+            .chain(self.clusters_in_use())
             .filter(|site| !policy.sites.contains_key(*site))
             .collect::<BTreeSet<_>>()
         {
@@ -55,6 +55,14 @@ impl Broker {
             return Err(Refusal::Conflict(format!(
                 "site {} has just got a worker; try again",
                 worker.record.offer.site
+            )));
+        }
+        let is_moved = |name: &&SiteName| {
+            policy.sites.get(*name).is_some_and(|new| !new.kind.is_reached_like(&self.policy.sites[*name].kind))
+        };
+        if let Some(site) = self.clusters_in_use().find(is_moved) {
+            return Err(Refusal::Conflict(format!(
+                "cluster {site} would lose sight of its tasks; give the other place a new name, or if it is the same cluster, restart"
             )));
         }
         let place = |policy: &Policy, site| Some(policy.sites.get(site)?.storage.as_ref()?.place.clone());

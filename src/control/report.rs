@@ -140,7 +140,7 @@ impl Broker {
             }
         }
         let status = |(name, site): (&SiteName, &SiteView)| {
-            let usage = ledger.charged(&Scope::Site(name.clone()), Horizon::Now);
+            let usage = ledger.all_at(name);
             let flavors = site.catalog.iter().flat_map(|catalog| &catalog.flavors).map(|(flavor, &size)| {
                 FlavorStatus { name: flavor.clone(), size, price: self.policy.sites[name].prices.get(flavor).copied() }
             });

@@ -144,10 +144,21 @@ impl Broker {
             let its = self.sites_for(other);
             Entry { capacity: (!its.is_disjoint(&sites)).then(|| capacity_of(&its)), ..entry }
         });
+        let on_clusters = self.requests.open().filter(|it| !it.filing.parts.is_empty()).filter_map(|it| {
+            let (group, cpus) =
+                (self.policy.groups.get(&it.filing.group)?.home().clone(), it.filing.parts.values().sum());
+            Some(Entry {
+                group,
+                from: it.filing.start?,
+                until: it.until()?,
+                size: Usage { cpus, ..Usage::NONE },
+                capacity: None,
+            })
+        });
         let calendar = Calendar {
             group,
             shares: &ledger.shares,
-            entries: others.chain(stuck).collect(),
+            entries: others.chain(stuck).chain(on_clusters).collect(),
             rivals,
             capacity: capacity_of(&sites),
             limit: ledger.limit(&Scope::Group(group.clone())),

@@ -173,13 +173,14 @@ impl Broker {
     fn adopt(&mut self, server: &Server) -> Option<WorkerName> {
         let mark = server.mark.clone()?;
         let mut name = mark.name;
+        let limit_seconds = self.policy.sites.get(&mark.offer.site).and_then(|site| Some(site.time_limit()?.as_secs()));
         // A proxy that repeats a create makes a twin, which must be counted and removed as well.
         if self.fleet.workers.get(&name).is_some_and(|worker| worker.record.server.is_some()) {
             name = format!("{TWIN}{}", server.id).into();
         }
         let worker = self.fleet.workers.entry(name.clone()).or_insert_with(|| {
             let intent = Worker::intend("", 0, mark.offer, mark.size, mark.recipe, self.now);
-            let record = Worker { name: name.clone(), created: mark.created, ..intent };
+            let record = Worker { name: name.clone(), created: mark.created, limit_seconds, ..intent };
             self.effects.notes.push(Note::Adopted(record.clone()));
             Tracked::new(record, self.now)
         });

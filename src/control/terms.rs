@@ -67,11 +67,28 @@ impl Broker {
                 .transpose()?,
         };
         let (reach, output) = (self.reach_of(filed, queued)?, self.output_of(&filing.needs));
+        let reach = self.within_time_limits(filed, reach);
         let output = if filed.site.is_some() { 0 } else { output };
         if let Some(doubt) = reach.as_ref().filter(|_| output > 0).and_then(|it| self.doubt_about_space(it.keys())) {
             return Err(doubt);
         }
         Ok(Request { terms: Some(Arc::new(terms)), reach: reach.map(Arc::new), output, ..as_request(filed) })
+    }
+
+    /// A cluster would end the workers of a reservation, or of a long request that needs them all together.
+    fn within_time_limits(&self, filed: &Filed, reach: Option<Reach>) -> Option<Reach> {
+        let Filing { start, spread, .. } = &filed.filing;
+        let is_too_short = |site: &SiteName| {
+            let limit = self.policy.sites.get(site).and_then(|site| site.time_limit()).map(Worker::open_for);
+            limit.is_some_and(|open| start.is_some() || (*spread != Spread::Gradual && filed.duration() > open))
+        };
+        if !self.policy.clusters().any(|(site, _)| is_too_short(site)) {
+            return reach;
+        }
+        let mut reach =
+            reach.unwrap_or_else(|| self.policy.sites.keys().map(|site| (site.clone(), Duration::ZERO)).collect());
+        reach.retain(|site, _| !is_too_short(site));
+        Some(reach)
     }
 
     fn reach_of(&self, filed: &Filed, queued: Timestamp) -> Result<Option<Reach>, Reason> {

@@ -58,9 +58,10 @@ impl Broker {
         let ordered = ordered
             .map(|worker| (worker, Claimant { group: worker.record.offer.group.clone(), ground: Ground::Operator }));
         let expiring = self.policy.clusters().flat_map(|(site, _)| self.fleet.at(site)).filter(|worker| {
-            let (Worker { offer, created, phase, .. }, grace) = (&worker.record, self.policy.sharing.eviction_grace);
+            let (Worker { limit_seconds, created, phase, .. }, grace) =
+                (&worker.record, self.policy.sharing.eviction_grace);
             let left = |limit: Duration| limit - (grace + minutes(1)).min(limit / 4);
-            let is_due = self.policy.sites[&offer.site].time_limit().is_some_and(|it| self.now - *created >= left(it));
+            let is_due = limit_seconds.is_some_and(|limit| self.now - *created >= left(seconds(limit)));
             is_due && matches!(phase, Phase::Fenced(cause) if *cause != Departure::Deleted)
         });
         let expiring = expiring

@@ -120,6 +120,8 @@ impl Executor {
 
     async fn ship(&self, it: &Consignment) -> Result<(), SiteError> {
         let unknown = |error: anyhow::Error| SiteError::unknown(format!("{error:#}"));
+        let cluster = self.cluster(&it.login.site).map_err(unknown)?;
+        let _turn = cluster.shipping.acquire().await;
         let (mut archives, mut room) = (Vec::new(), (MOST_RELAYED.0 << 20) as usize);
         for (name, fetch) in it.staging.iter().flatten() {
             let archive = async { self.cluster(&fetch.login.site)?.fetch(fetch).await?.whole(room).await }.await;
@@ -133,7 +135,7 @@ impl Executor {
             let is_wanted = it.staging.is_some() && !it.description.uploads.is_empty();
             let uploads = if is_wanted { self.store.uploads(&it.job).await? } else { Vec::new() };
             ensure!(is_wanted != uploads.is_empty(), "its uploads are no longer stored");
-            self.cluster(&it.login.site)?.ship(it, &uploads, archives).await
+            cluster.ship(it, &uploads, archives).await
         };
         shipped.await.map_err(unknown)
     }

@@ -26,6 +26,8 @@ pub struct ClusterLoad {
     pub queued: u64,
     /// The most that one task can have, where the scheduler tells.
     pub largest: Bounds,
+    /// Its time limit, where the scheduler tells.
+    pub max_seconds: Option<u64>,
     /// The size of its largest native array.
     pub most_tasks: u64,
 }
@@ -35,6 +37,7 @@ pub struct ClusterLoad {
 pub struct Visit {
     pub login: Login,
     pub watches: Vec<Watch>,
+    pub with_load: bool,
     /// If given, the old files of all other jobs are removed.
     pub keep: Option<BTreeSet<FiledId>>,
 }
@@ -57,7 +60,7 @@ pub enum Wish {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sighting {
-    pub load: ClusterLoad,
+    pub load: Option<ClusterLoad>,
     /// By job and number.
     pub shipments: BTreeMap<(FiledId, u64), Progress>,
 }
@@ -91,7 +94,7 @@ pub struct Consignment {
 }
 
 /// A part of what some tasks have written.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fetch {
     pub login: Login,
     pub job: FiledId,
@@ -99,6 +102,8 @@ pub struct Fetch {
     pub part: OutputPart,
     /// Each task's files then have a directory, named by its index.
     pub is_array: bool,
+    /// All have succeeded, so it is an error if anything is missing.
+    pub is_whole: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

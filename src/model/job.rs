@@ -41,7 +41,9 @@ pub struct JobDescription {
 
 impl JobDescription {
     /// A cluster is asked for this much more than the limit, for staging and so that the limit is ours to report.
-    pub const MARGIN: Duration = minutes(2);
+    pub fn margin(&self) -> Duration {
+        minutes(if self.gfarm_inputs.is_empty() && self.outputs_to.is_none() { 2 } else { 60 })
+    }
 
     pub fn tasks(&self) -> TaskSet {
         self.array.clone().unwrap_or((1..=1).into())
@@ -76,11 +78,16 @@ pub struct ClusterJob {
     /// By their numbers, which are never used again.
     pub shipments: BTreeMap<u64, Shipment>,
     pub shipped: u64,
-    pub ends: RangeInclusiveMap<u32, (Login, TaskOutcome)>,
+    pub ends: Vec<(Login, TaskOutcome, TaskSet)>,
     /// How often each task has been tried again.
     pub retries: RangeInclusiveMap<u32, u32>,
     /// Where its inputs are.
     pub staged: BTreeSet<Login>,
+    /// The outputs of each of its `inputs_from` that has succeeded, with that job's name. They outlast its record.
+    pub sources: BTreeMap<FiledId, (String, Vec<Fetch>)>,
+    pub last_starts: BTreeMap<SiteName, Timestamp>,
+    /// When it was last resumed, or had tasks taken back from a queue.
+    pub renewed: Timestamp,
     pub bounces: BTreeMap<SiteName, Bounce>,
     /// How often its tasks were moved since one last started.
     pub moves: u32,
@@ -89,8 +96,24 @@ pub struct ClusterJob {
 impl ClusterJob {
     pub fn new(id: FiledId, description: JobDescription) -> Self {
         let (is_paused, shipments, shipped, ends, retries, staged, bounces, moves) = Default::default();
+        let (sources, last_starts, renewed) = Default::default();
         let (unsent, description) = (description.tasks(), description.into());
-        Self { id, description, is_paused, unsent, shipments, shipped, ends, retries, staged, bounces, moves }
+        Self {
+            id,
+            description,
+            is_paused,
+            unsent,
+            shipments,
+            shipped,
+            ends,
+            retries,
+            staged,
+            sources,
+            last_starts,
+            renewed,
+            bounces,
+            moves,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -101,7 +124,20 @@ impl ClusterJob {
     pub fn whereabouts(&self) -> RangeInclusiveMap<u32, &Login> {
         let running =
             self.shipments.values().flat_map(|it| it.running.ranges().map(|range| (range.clone(), &it.login)));
-        self.ends.iter().map(|(range, (login, _))| (range.clone(), login)).chain(running).collect()
+        let ended =
+            self.ends.iter().flat_map(|(login, _, tasks)| tasks.ranges().map(move |range| (range.clone(), login)));
+        ended.chain(running).collect()
+    }
+
+    pub fn end_task(&mut self, task: u32, login: &Login, outcome: TaskOutcome) {
+        match self.ends.iter_mut().find(|(its, end, _)| its == login && *end == outcome) {
+            Some((.., tasks)) => tasks.insert(task..=task),
+            None => self.ends.push((login.clone(), outcome, (task..=task).into())),
+        }
+    }
+
+    pub fn lacks_inputs_at(&self, login: &Login) -> bool {
+        self.description.uploads.len() + self.description.inputs_from.len() > 0 && !self.staged.contains(login)
     }
 }
 
@@ -117,6 +153,10 @@ pub struct Shipment {
     /// Those that are to move, if they have not started.
     pub recall: TaskSet,
     pub was_paused: bool,
+    /// Its submit is known to have reached the cluster.
+    pub has_arrived: bool,
+    /// Since when the cluster has shown the CPUs for one of its tasks free.
+    pub has_room_since: Option<Timestamp>,
     /// What the cluster says of those that wait, or why the submit failed.
     pub note: Option<String>,
 }

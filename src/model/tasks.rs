@@ -53,7 +53,7 @@ impl TaskSet {
     }
 }
 
-pub fn length(range: &RangeInclusive<u32>) -> u64 {
+fn length(range: &RangeInclusive<u32>) -> u64 {
     u64::from(range.end() - range.start()) + 1
 }
 

@@ -23,6 +23,8 @@ pub struct Worker {
     pub phase_since: Timestamp,
     /// An operator has asked for it to be left alone until then.
     pub kept_until: Option<Timestamp>,
+    /// After which the cluster that hosts it ends it.
+    pub limit_seconds: Option<u64>,
 }
 
 impl Worker {
@@ -53,7 +55,17 @@ impl Worker {
             phase: Phase::Intended,
             phase_since: now,
             kept_until: None,
+            limit_seconds: None,
         }
+    }
+
+    /// The last quarter of a time limit is for its jobs to end in.
+    pub fn open_for(limit: std::time::Duration) -> std::time::Duration {
+        limit / 4 * 3
+    }
+
+    pub fn is_near_its_limit(&self, now: Timestamp) -> bool {
+        self.limit_seconds.is_some_and(|limit| now - self.created >= Self::open_for(seconds(limit)))
     }
 
     pub fn is_kept(&self, now: Timestamp) -> bool {

@@ -63,7 +63,7 @@ fn candidates(request: &Request<'_>, offers: &[Offer]) -> Result<Vec<usize>, Rea
     if let Some(reason) = &request.no_boot {
         return Err(reason.clone());
     }
-    if !request.is_for_tasks() && offers.iter().all(|offer| offer.key.is_for_tasks()) {
+    if offers.is_empty() {
         return Err(Reason::NoSite);
     }
     let shape = request.shape;

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ClusterRoom {
     pub total: u64,
-    /// Of what is charged to it, all that does not wait in its queue.
+    /// Of what is charged to it, all that is not about to start.
     pub busy: u64,
     pub waiting: u64,
     pub free: u64,
@@ -15,7 +15,7 @@ pub struct ClusterRoom {
 impl ClusterRoom {
     /// One more wave. A cluster that others fill still gets some, or its fair share would never come.
     fn allowance(&self) -> u64 {
-        (self.busy + self.free).max(self.total / 8).max(2 * self.widest)
+        (self.busy + self.free).clamp(self.total / 8, self.total).max(2 * self.widest)
     }
 
     pub fn limit(&self) -> u64 {

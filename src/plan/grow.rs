@@ -224,7 +224,7 @@ impl<'s> Pass<'_, 's> {
         let mut fitting = Vec::from_iter(open.iter().map(|&(_, offer, _)| offer));
         fitting.retain(|offer| self.ledger.admit_at(&offer.key, offer.charge, Horizon::Now).is_ok());
         if request.is_for_tasks() {
-            return self.send_task(line, lead, fitting);
+            return self.send_task(&mut line.queue.requests[lead], fitting);
         }
         let has_room_now = !fitting.is_empty();
         fitting.retain(|offer| self.ledger.admit(&offer.key, offer.charge, Horizon::Soon).is_ok());
@@ -259,27 +259,6 @@ impl<'s> Pass<'_, 's> {
             line.hopeless[index] |= if is_for_jobs { step.bit() } else { 0 };
         }
         false
-    }
-
-    /// Each goes where the least of the free CPUs is taken, which splits an array in proportion to those. A task takes
-    /// no room from others.
-    fn send_task(&mut self, line: &mut Line<'s, '_>, lead: usize, offers: Vec<&'s Offer>) -> bool {
-        let request = &line.queue.requests[lead];
-        let fitting = offers.into_iter().filter(|it| self.ledger.admit(&it.key, it.charge, Horizon::Soon).is_ok());
-        let best = fitting.min_by_key(|offer| {
-            let (would_queue, taken) = self.ledger.fullness(&offer.key.site, offer.charge);
-            (request.advice_on(offer), would_queue, request.transfer_time(&offer.key.site), taken)
-        });
-        let Some(offer) = best else { return false };
-        self.create(offer, request.id.clone(), Resources::NONE, Vec::new());
-        self.plan.settle_at(
-            &mut line.queue.requests[lead],
-            &offer.key.site,
-            1,
-            Reason::Booting,
-            &mut self.ledger.space,
-        );
-        true
     }
 
     /// In the middle of a long queue on a full cloud, the search would only come to the same choice again.
@@ -385,7 +364,11 @@ impl<'s> Pass<'_, 's> {
     fn explain(&mut self, Line { group, queue, order, .. }: &mut Line<'s, '_>) {
         order.retain(|&index| queue.requests[index].count > 0);
         let in_line = order.iter().filter(|&&index| queue.refusal(index).is_none());
-        self.plan.queues.insert(group.clone(), in_line.map(|&index| queue.requests[index].id.clone()).collect());
+        self.plan
+            .queues
+            .entry(group.clone())
+            .or_default()
+            .extend(in_line.map(|&index| queue.requests[index].id.clone()));
         for &index in &*order {
             let (count, reason) = (queue.requests[index].count, self.obstacle(queue, index));
             self.plan.settle(&mut queue.requests[index], count, reason);

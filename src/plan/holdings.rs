@@ -10,8 +10,7 @@ use crate::{
 
 pub fn hold_for_filed(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut Plan, now: Timestamp) {
     let Snapshot { requests, rooms, old_holdings, old_heads, under_way, let_go, .. } = snapshot;
-    let mut filed: Vec<_> =
-        requests.iter_mut().filter(|request| request.ask.is_some() && !request.is_for_tasks()).collect();
+    let mut filed: Vec<_> = requests.iter_mut().filter(|request| request.ask.is_some()).collect();
     if filed.is_empty() {
         return;
     }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::{ClusterRoom, RequestId, Shares, Space};
 use crate::{
     model::{Dimension, GroupName, OfferKey, Reason, SiteName, Timestamp, Usage},
-    policy::Policy,
+    policy::{ClusterSite, Policy},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,12 +102,19 @@ struct Account {
     limits: [Usage; 3],
     /// At each horizon.
     charged: [Usage; 3],
+    /// The tasks, or in their own ledger the workers.
+    beside: Usage,
     last_claimant: Option<GroupName>,
     cluster: Option<ClusterRoom>,
 }
 
-static OPEN: Account =
-    Account { limits: [Usage::UNLIMITED; 3], charged: [Usage::NONE; 3], last_claimant: None, cluster: None };
+static OPEN: Account = Account {
+    limits: [Usage::UNLIMITED; 3],
+    charged: [Usage::NONE; 3],
+    beside: Usage::NONE,
+    last_claimant: None,
+    cluster: None,
+};
 
 impl Default for Account {
     fn default() -> Self {
@@ -150,22 +157,53 @@ impl Ledger {
 
     /// What a cluster is given takes the place of its quota.
     pub fn with_clusters(mut self, policy: &Policy, rooms: &BTreeMap<SiteName, ClusterRoom>) -> Self {
-        let mut cpus = 0;
         for (site, &room) in rooms {
             let account = self.sites.entry(site.clone()).or_default();
             (account.limits[1], account.cluster) = (Usage { cpus: room.limit(), ..Usage::UNLIMITED }, Some(room));
-            cpus += room.total.min(account.limits[0].cpus);
         }
-        if cpus > 0 {
-            self.shares = Shares::new(policy, self.shares.keepable, cpus).into();
+        let hosting = self.cluster_cpus(policy, |site| !site.flavors.is_empty());
+        if hosting > 0 {
+            self.shares = Shares::new(policy, self.shares.keepable, hosting).into();
         }
         self
     }
 
+    fn cluster_cpus(&self, policy: &Policy, counts: impl Fn(&ClusterSite) -> bool) -> u64 {
+        let accounts = policy.clusters().filter(|(_, site)| counts(site)).map(|(name, _)| self.site(name));
+        accounts.map(|account| account.cluster.map_or(0, |room| room.total.min(account.limits[0].cpus))).sum()
+    }
+
+    /// Tasks count against limits, and against no worker's share.
+    pub fn charge_beside(&mut self, group: &GroupName, site: &SiteName, charge: Usage) {
+        self.groups.entry(group.clone()).or_default().beside += charge;
+        self.sites.entry(site.clone()).or_default().beside += charge;
+    }
+
+    /// Workers and tasks change places, and the shares are those of the clusters.
+    pub fn for_tasks(&self, policy: &Policy) -> Self {
+        let shares = Shares::new(policy, Usage::NONE, self.cluster_cpus(policy, |_| true)).into();
+        let mut ledger = Self { shares, claims: Vec::new(), ..self.clone() };
+        for account in ledger.groups.values_mut().chain(ledger.sites.values_mut()) {
+            let workers = account.charged.into_iter().fold(Usage::NONE, |most, sum| most.combine(sum, u64::max));
+            (account.charged, account.beside) = ([account.beside; 3], workers);
+        }
+        ledger
+    }
+
+    /// The configured ones alone, for a task whose room is reserved.
+    pub fn is_within_limits(&self, offer: &OfferKey, charge: Usage) -> bool {
+        let has_room = |it: &Account| charge.fits_in(it.limits[0] - it.charged[Horizon::Now as usize] - it.beside);
+        has_room(self.group(&offer.group)) && has_room(self.site(&offer.site))
+    }
+
+    /// By workers and tasks, now.
+    pub fn all_at(&self, site: &SiteName) -> Usage {
+        self.site(site).charged[Horizon::Now as usize] + self.site(site).beside
+    }
+
     /// Of a cluster, with one more task.
     pub fn fullness(&self, site: &SiteName, charge: Usage) -> (bool, u64) {
-        let Account { cluster, charged, .. } = self.site(site);
-        cluster.unwrap_or_default().fullness(charged[Horizon::Now as usize].cpus + charge.cpus)
+        self.site(site).cluster.unwrap_or_default().fullness(self.all_at(site).cpus + charge.cpus)
     }
 
     pub fn with_space(self, space: Space) -> Self {
@@ -176,9 +214,7 @@ impl Ledger {
     pub fn emptied(&self) -> Self {
         let mut empty = Self { claims: Vec::new(), all: Account::default(), ..self.clone() };
         let accounts = empty.groups.values_mut().chain(empty.sites.values_mut());
-        accounts.for_each(|account| {
-            *account = Account { limits: account.limits, cluster: account.cluster, ..Account::default() }
-        });
+        accounts.for_each(|account| *account = Account { charged: OPEN.charged, last_claimant: None, ..*account });
         empty
     }
 
@@ -253,9 +289,9 @@ impl Ledger {
             |bound, free| charge.excess_over(free).map_or(Ok(()), |(dimension, ..)| Err(Shortage { bound, dimension }));
         let (group, site) = (self.group(&offer.group), self.site(&offer.site));
         let own = group.charged[horizon as usize];
-        check(Bound::Group, group.limits[0] - own)?;
+        check(Bound::Group, group.limits[0] - own - group.beside)?;
         for (bound, &limit) in Bound::OF_SITE.into_iter().zip(&site.limits) {
-            check(bound, limit - site.charged[horizon as usize])?;
+            check(bound, limit - site.charged[horizon as usize] - site.beside)?;
         }
 
         let (shares, used) = (&self.shares, |group| self.of_group(group, horizon));

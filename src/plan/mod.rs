@@ -21,6 +21,7 @@ mod reclaim;
 mod shares;
 mod snapshot;
 mod space;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod together;
@@ -48,6 +49,7 @@ use self::{
     entitlement::Entitlements,
     grow::{Line, Pass},
     reclaim::Givers,
+    tasks::Tasks,
     together::Gangs,
 };
 use crate::{model::*, policy::Policy};
@@ -160,6 +162,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     }
     guests::make_way(policy, &mut snapshot.requests, &mut snapshot.rooms, &snapshot.ledger.space, &mut plan);
     advice::take(policy, &mut snapshot, &mut plan, now);
+    let tasks = Tasks::take_from(&mut snapshot);
     holdings::hold_for_filed(policy, &mut snapshot, &mut plan, now);
     let floors = fit::keep_floors(policy, &mut snapshot, &mut plan);
 
@@ -173,7 +176,6 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
         under_way,
         past_usage,
         removals_left,
-        tasks,
         ..
     } = snapshot;
     let workers = || rooms.iter().filter_map(|room| room.worker.as_ref());
@@ -187,8 +189,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     let waiting = by_group(requests.into_iter().filter(|request| request.count > 0), home);
     let mut queues = BTreeMap::from_iter(waiting.into_iter().map(|(group, all)| (group.clone(), queue(group, all))));
     let in_use = givers.iter().filter(|(worker, is_unused, _)| !is_unused && worker.activity.stays());
-    let tasks = tasks.iter().flat_map(|(offer, charge, count)| std::iter::repeat_n((offer, *charge), *count as usize));
-    let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge)).chain(tasks);
+    let in_use = in_use.map(|(worker, ..)| (&worker.offer, worker.charge));
     let Entitlements { whole: entitlements, guaranteed } =
         entitlement::entitlements(ledger.emptied(), in_use, &queues, &offers);
 
@@ -227,6 +228,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
 
     plan.wants_occupants |= givers.wants_costs();
     plan.takes = givers.into_takes(&mut ledger);
+    tasks.place(policy, &mut gates, &ledger, &mut plan, now);
     plan.wanted.extend(floors);
     plan.wanted.retain(|name| !plan.takes.contains_key(name));
     Plan { claims: ledger.claims, entitlements, guaranteed, ..plan }

@@ -44,12 +44,12 @@ pub fn sortable(number: f64) -> u64 {
 impl Shares {
     pub fn new(policy: &Policy, keepable: Usage, cluster_cpus: u64) -> Self {
         let capacity = keepable + Usage { cpus: cluster_cpus, ..Usage::NONE };
+        let cover = if keepable == Usage::NONE { capacity } else { keepable };
         let all = || policy.resource_groups();
         let promised: Usage = all().map(|(_, group)| group.share.guarantee).sum();
         let shrunk = |share: Share| {
             let part = |dimension| {
-                let (own, there, all) =
-                    (share.guarantee.get(dimension), capacity.get(dimension), promised.get(dimension));
+                let (own, there, all) = (share.guarantee.get(dimension), cover.get(dimension), promised.get(dimension));
                 // A dimension that is named stays named.
                 if all > there {
                     ((u128::from(own) * u128::from(there) / u128::from(all)) as u64).max(own.min(1))

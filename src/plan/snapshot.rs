@@ -24,8 +24,6 @@ pub struct Snapshot<'a> {
     pub past_usage: BTreeMap<GroupName, f64>,
     /// How many spare workers the budget on removals lets go. `None` is all.
     pub removals_left: Option<u64>,
-    /// Those that are with clusters, each kind with its charge and its count.
-    pub tasks: Vec<(OfferKey, Usage, u64)>,
 }
 
 impl Snapshot<'_> {
@@ -212,7 +210,6 @@ impl<'a> Request<'a> {
         match (&self.id, self.ask) {
             _ if !self.may_use(&offer.site) => 0,
             (_, Some(ask)) => ask.met_by(offer, charge),
-            _ if charge.workers == 0 => 0,
             (RequestId::Canary(_, site), _) => u64::from(*site == offer.site),
             _ => 1,
         }

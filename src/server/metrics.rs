@@ -247,8 +247,14 @@ mod tests {
         scene.run(minutes(1));
         let mut status = scene.shown();
         status.sites[0].quota = Some(QuotaStatus { limit: Usage::NONE.into(), used: Usage::NONE });
-        status.sites[0].load =
-            Some(ClusterLoad { cpus: 2, free_cpus: 1, queued: 0, largest: Usage::NONE.into(), most_tasks: 1 });
+        status.sites[0].load = Some(ClusterLoad {
+            cpus: 2,
+            free_cpus: 1,
+            queued: 0,
+            largest: Usage::NONE.into(),
+            max_seconds: None,
+            most_tasks: 1,
+        });
         status.sites[0].tasks = Some([("running".into(), 1)].into());
         let text = render(&status, true, &Counters::new(&scene.world.setup.policy).unwrap().registry).unwrap();
 

@@ -14,6 +14,25 @@ pub const MOST_UPLOADED: MiB = MiB(32);
 const LONGEST_DESCRIPTION: usize = 128 << 10;
 const MOST_RETRIES: u32 = 100;
 const MOST_OF_ANYTHING: u64 = 1 << 24;
+/// A shell on the way would refuse or change them.
+const OF_SHELLS: [&str; 16] = [
+    "BASHOPTS",
+    "BASHPID",
+    "EUID",
+    "GROUPS",
+    "HISTCMD",
+    "LINENO",
+    "OPTIND",
+    "PPID",
+    "RANDOM",
+    "SECONDS",
+    "SHELLOPTS",
+    "SHLVL",
+    "SRANDOM",
+    "UID",
+    "EPOCHSECONDS",
+    "_",
+];
 pub const GFARM: &str = "gfarm:";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, clap::Args)]
@@ -128,7 +147,7 @@ impl NewJob {
             .flat_map(|(ids, needs_success)| ids.iter().map(move |id| Dependency { id: id.into(), needs_success }));
         let start = self.start.as_ref().map(|text| parse_time(text, None, now)).transpose()?;
         check(start.is_none() || self.reservation.is_none(), "give either `start` or `reservation`")?;
-        let lasts = seconds(description.seconds) + JobDescription::MARGIN * u32::from(start.is_some());
+        let lasts = seconds(description.seconds) + description.margin() * u32::from(start.is_some());
         let filing = Filing {
             priority: self.priority.unwrap_or(0),
             key,
@@ -157,6 +176,9 @@ impl NewJob {
             return Err(format!(
                 "`{name:.60}` cannot be set: use letters, digits and `_`, and start with no digit or UPDRAFT_"
             ));
+        }
+        if let Some(name) = self.environment.keys().find(|name| OF_SHELLS.contains(&name.as_str())) {
+            return Err(format!("`{name}` cannot be set, as a shell keeps it for itself"));
         }
         let is_name = |name: &String| is_plain_name(name) && !name.contains(char::is_control);
         check(self.name.iter().all(is_name), "a name is up to 200 bytes on one line, with no `/`")?;

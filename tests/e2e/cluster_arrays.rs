@@ -103,6 +103,7 @@ fn the_blast_example_finds_each_reads_gene_and_files_pass_between_clusters_and_t
         |jobs: &str| fs::write(own.join("jobs.toml"), jobs).map(|()| world.try_job("jobs.toml --wait", &[])).unwrap();
     let circle = file("[job.a]\nscript = ':'\nafter = ['b']\n[job.b]\nscript = ':'\nafter = ['a']");
     assert_says(&all_text(&circle), &["wait in a circle"]);
+    assert_says(&all_text(&world.try_job("--site slurm --time 25h -- true", &[])), &["a task at slurm may take"]);
     let half_wrong = file("[job.a]\nscript = ':'\n[job.b]\nscript = ':'\ncpus = 64");
     assert_says(&all_text(&half_wrong), &["may have 4 CPUs"]);
     assert_eq!(world.json::<Vec<JobStatus>>(ALICE, "job list --all").len(), 3, "none of a refused file is taken");
@@ -119,8 +120,10 @@ fn the_blast_example_finds_each_reads_gene_and_files_pass_between_clusters_and_t
     gfarm.run("gfchmod", &["777", "/juno"]);
     gfarm.run("gfreg", &[example.join("blast.toml").to_str().unwrap(), "/secret"]);
     gfarm.run("gfchmod", &["600", "/secret"]);
-    let first =
-        world.job("--site slurm --array 7 --output out --outputs-to gfarm:/juno/run", "mkdir out; echo 42 >'out/a b'");
+    let first = world.job(
+        "--site slurm --time 24h --array 7 --output out --outputs-to gfarm:/juno/run",
+        "mkdir out; echo 42 >'out/a b'",
+    );
     let second = world.job_with(
         &format!("--site gridengine --after {first}"),
         &["--input", "gfarm:/juno/run/7/out/a b", "--", "cat", "a b"],

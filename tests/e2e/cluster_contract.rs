@@ -29,11 +29,13 @@ fn contract(kind: &str, is_remote: bool) {
         &world.cli(ROOT, "check --online", 0),
         &[&format!("cluster {kind} as {}: 6 of 6 CPUs free", world.account())],
     );
+    let lost = world.job("", "kill -KILL $PPID");
     text_and_files_arrive_unchanged(&world);
     ends_are_reported_truly(&world);
     each_task_has_its_index_and_its_retries(&world);
-    a_job_is_paused_resumed_and_cancelled(&world, kind);
     a_submit_that_is_refused_or_whose_reply_is_lost_runs_once(&world);
+    assert_eq!(world.ended_job(&lost).tasks[0].outcome, Some(TaskOutcome::Lost));
+    a_job_is_paused_resumed_and_cancelled(&world, kind);
     out_of_reach_it_is_unknown_and_then_found(&mut world);
 }
 
@@ -79,15 +81,16 @@ fn ends_are_reported_truly(world: &World) {
         (world.job("--cpus 2 --memory 100M", "exit 124"), exit(124)),
         (world.job("", "kill -KILL $$"), exit(137)),
         (world.job_with("-- no-such-program", &[]), exit(127)),
-        (world.job("--time 2s", "exec sleep 600"), TaskOutcome::TimedOut),
+        (world.job("--time 2s", "sh -c 'trap \"touch ~/warned\" TERM; sleep 600'; true"), TaskOutcome::TimedOut),
         (world.job("--output never", "true"), TaskOutcome::NoOutputs),
-        (world.job("", "kill -KILL $PPID"), TaskOutcome::Lost),
+        (world.job("--retries 1", "mkdir d; touch d/f; chmod 500 d; trap '' TERM; kill 0; exit 9"), exit(9)),
     ];
     assert_eq!(world.try_job("--wait --script", &["exit 3"]).status.code(), Some(3));
     for (id, outcome) in cases {
         let job = world.ended_job(&id);
         assert_eq!((job.status.state, job.tasks[0].outcome), (Failed, Some(outcome)));
     }
+    assert!(world.at_home("warned").exists());
 }
 
 fn each_task_has_its_index_and_its_retries(world: &World) {

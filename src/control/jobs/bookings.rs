@@ -1,11 +1,12 @@
 //! Reservations that are the clusters' own, all made or none, and the jobs that run in them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Broker, demand::shape_of};
 use crate::{
-    control::{Action, Reading, reservations::FURTHEST},
+    control::{Action, Reading, filed::as_request, reservations::FURTHEST},
     model::*,
+    plan::Request,
 };
 
 impl Broker {
@@ -133,12 +134,8 @@ impl Broker {
     }
 
     pub(super) fn wait_in(&self, reservation: &Filed, request: &Filed, job: &ClusterJob, queued: Timestamp) -> Reason {
-        let logins = self.logins_for(&request.filing, &job.description, &request.by).unwrap_or_default();
-        let mut own = logins.iter().filter(|login| reservation.bookings.contains_key(&login.site));
-        let hindrance = own.find_map(|login| self.hindrance_at(login, job, queued));
-        hindrance
-            .or(self.wait_for_booking(reservation))
-            .unwrap_or(Reason::InReservation { request: reservation.id.clone() })
+        let obstacle = self.reach_of_job(request, job, queued).err().or(self.wait_for_booking(reservation));
+        obstacle.unwrap_or(Reason::InReservation { request: reservation.id.clone() })
     }
 
     /// Each part gets as many tasks as it can run at once, also before its start, so that they start with it.
@@ -146,51 +143,68 @@ impl Broker {
         let has_unsent =
             |(it, job): &(&Filed, &ClusterJob)| it.end.is_none() && !job.unsent.is_empty() && !job.is_paused;
         let jobs = self.live_jobs().filter(has_unsent).filter(|(it, job)| self.reservation_of(it, job).is_some());
-        let mut line = Vec::from_iter(
-            jobs.filter_map(|(it, _)| Some((std::cmp::Reverse(it.filing.priority), it.queued?, it.id.clone()))),
-        );
-        line.sort();
-        for (_, queued, id) in line {
-            let Ok((request, job)) = self.find_job(&id) else { continue };
-            let Some(reservation) = self.reservation_of(request, job).flatten().filter(|it| it.is_booked()) else {
+        let mut line = Vec::from_iter(jobs.filter_map(|(it, job)| Some((it.queued?, it, job))));
+        if line.is_empty() || !self.is_store_up {
+            return;
+        }
+        line.sort_by_key(|&(queued, it, _)| (std::cmp::Reverse(it.filing.priority), queued));
+        let (mut ledger, mut taken, mut orders) = (self.ledger().with_space(self.space()), BTreeMap::new(), Vec::new());
+        for (request, job, it) in self.shipments() {
+            let Some(Some(reservation)) = self.reservation_of(request, job) else { continue };
+            let cpus = shape_of(&request.filing).cpus * (it.waiting.len() + it.running.len());
+            *taken.entry((&reservation.id, it.login.site.clone())).or_insert(0) += cpus;
+        }
+        for (queued, request, job) in line {
+            let reservation = self.reservation_of(request, job).flatten().filter(|it| it.is_booked());
+            let Some((reservation, Ok(reach))) = reservation.map(|it| (it, self.reach_of_job(request, job, queued)))
+            else {
                 continue;
             };
-            let (left, home) = (self.time_left(reservation), self.policy.groups[&request.filing.group].home());
+            let (shape, left, mut unsent) = (shape_of(&request.filing), self.time_left(reservation), job.unsent.len());
+            let (charge, demand) = (
+                self.charge_of_task(request, job),
+                Request { output: self.output_of(&request.filing.needs), ..as_request(request) },
+            );
             let logins = self.logins_for(&request.filing, &job.description, &request.by).unwrap_or_default();
-            let is_open = |login: &Login| {
-                let is_paused = self.pauses.iter().any(|pause| pause.covers(Act::Boots, Some(&login.site), home));
-                !is_paused
-                    && self.is_store_up
-                    && left >= seconds(job.description.seconds)
-                    && self.hindrance_at(login, job, queued).is_none()
-            };
-            let parts = Vec::from_iter(logins.into_iter().filter(is_open).filter_map(|Login { site, account }| {
-                let part = reservation.bookings.get(&site).filter(|part| part.accounts.contains(&account))?;
-                let inside = self.shipments().filter(|(other, job, it)| {
-                    it.login.site == site
-                        && self.reservation_of(other, job).flatten().is_some_and(|its| its.id == reservation.id)
-                });
-                let taken =
-                    inside.map(|(other, _, it)| shape_of(&other.filing).cpus * (it.waiting.len() + it.running.len()));
-                let count = part.cpus.saturating_sub(taken.sum()) / shape_of(&request.filing).cpus;
-                Some((site, count, part.id.clone()?)).filter(|(_, count, _)| *count > 0)
-            }));
-            parts.into_iter().for_each(|(site, count, native)| self.ship(&id, &site, count, Some((native, left))));
+            for Login { site, account } in logins.into_iter().filter(|_| left >= seconds(job.description.seconds)) {
+                let key = OfferKey::for_tasks(self.policy.groups[&request.filing.group].home(), &site, shape);
+                let part = reservation.bookings.get(&site).filter(|part| part.accounts.contains(&account));
+                let Some(part) = part.filter(|_| reach.contains_key(&site) && !self.is_paused(Act::Boots, &key)) else {
+                    continue;
+                };
+                let (taken, mut count) = (taken.entry((&reservation.id, site.clone())).or_insert(0), 0);
+                while count < unsent
+                    && *taken + shape.cpus <= part.cpus
+                    && ledger.space.room_for(&demand, &site) > 0
+                    && ledger.is_within_limits(&key, charge)
+                {
+                    ledger.charge_beside(&key.group, &site, charge);
+                    ledger.space.book(&demand, &site, 1);
+                    (*taken, count) = (*taken + shape.cpus, count + 1);
+                }
+                unsent -= count;
+                orders
+                    .extend(part.id.clone().filter(|_| count > 0).map(|id| (job.id.clone(), site, count, (id, left))));
+            }
         }
+        orders.into_iter().for_each(|(id, site, count, reservation)| self.ship(&id, &site, count, Some(reservation)));
     }
 
     pub(super) fn drive_bookings(&mut self) {
+        let mut homeless = Vec::new();
         self.jobs.bookings.retain(|(id, site), poll| {
             let Some(request) = self.requests.get(id) else { return false };
             let Some(booking) = request.bookings.get(site) else { return false };
-            let is_due = request.end.is_some() || booking.id.is_none();
-            if is_due && self.policy.sites.contains_key(site) && poll.start_after(Duration::ZERO, self.now) {
+            if !self.policy.clusters().any(|(name, _)| name == site) {
+                homeless.extend(request.end.is_none().then(|| (id.clone(), site.clone())));
+            } else if (request.end.is_some() || booking.id.is_none()) && poll.start_after(Duration::ZERO, self.now) {
                 let span = request.filing.start.zip(request.until()).filter(|_| request.end.is_none());
                 let call = BookingCall { site: site.clone(), request: id.clone(), booking: booking.clone(), span };
                 self.effects.actions.push(Action::Book(call));
             }
             true
         });
+        homeless.into_iter().for_each(|(id, site)| self.fail(&id, format!("cluster {site} is no longer configured")));
     }
 
     /// A part that fails ends the request, and so has every part released.

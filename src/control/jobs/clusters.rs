@@ -1,34 +1,34 @@
-//! When each cluster is read, as which accounts, and how much room that shows.
+//! When each cluster is read, and as which accounts.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use super::{Broker, demand::shape_of};
+use super::Broker;
 use crate::{
-    control::{Action, Reading, poll::Poll},
+    control::{
+        Action, Reading,
+        poll::{Poll, rest_for},
+    },
     model::*,
-    plan::{ClusterRoom, Gate},
 };
 
 const VISITS_AT_ONCE: usize = 4;
 const QUIET_INTERVAL: Duration = seconds(30);
+/// So much of a visit is taken to be no work for the scheduler.
+const LOGIN_COST: Duration = seconds(1);
 const DAY: Duration = minutes(24 * 60);
-/// A cluster that shows free CPUs and starts none of our tasks for this long keeps those for others.
-const STALL: Duration = seconds(90);
-const STALL_MEMORY: Duration = minutes(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterView {
     load: Option<ClusterLoad>,
+    /// Reading it costs a large cluster far more than our own tasks do.
+    next_load: Timestamp,
     /// By account.
     polls: BTreeMap<String, Poll>,
     tidied: BTreeMap<String, Timestamp>,
     pub changed_at: Timestamp,
-    /// When one of our tasks last started there.
-    pub started_at: Timestamp,
-    pub stalled_until: Timestamp,
 }
 
 impl Broker {
@@ -36,7 +36,7 @@ impl Broker {
         self.jobs.clusters.get(site)?.load
     }
 
-    fn poll_of(&self, login: &Login) -> Option<&Poll> {
+    pub(super) fn poll_of(&self, login: &Login) -> Option<&Poll> {
         self.jobs.clusters.get(&login.site)?.polls.get(&login.account)
     }
 
@@ -60,7 +60,7 @@ impl Broker {
     }
 
     /// Those that have tasks, or that some could go to.
-    fn busy_logins(&self) -> BTreeSet<Login> {
+    pub(super) fn busy_logins(&self) -> BTreeSet<Login> {
         let mut logins = BTreeSet::from_iter(self.shipments().map(|(.., it)| it.login.clone()));
         for (request, job) in
             self.live_jobs().filter(|(it, job)| it.end.is_none() && it.queued.is_some() && !job.is_paused)
@@ -75,7 +75,7 @@ impl Broker {
     pub(in crate::control) fn visit_clusters(&mut self) {
         let (policy, now, is_live) = (self.policy.clone(), self.now, self.is_live());
         self.jobs.clusters.retain(|name, _| policy.clusters().any(|(known, _)| known == name));
-        let busy = if is_live { self.busy_logins() } else { BTreeSet::new() };
+        let busy = self.jobs.busy.clone();
         for (site, cluster) in policy.clusters() {
             let is_here =
                 |waiting: &Waiting| matches!(&waiting.reason, Reason::ClusterBusy { site: its } if its == site);
@@ -114,7 +114,8 @@ impl Broker {
         let tidied = &mut self.jobs.clusters.entry(login.site.clone()).or_default().tidied;
         let is_due = may_act && tidied.get(&login.account).is_none_or(|&at| self.now - at > DAY);
         tidied.extend(is_due.then(|| (login.account.clone(), self.now)));
-        let keep = is_due.then(|| self.jobs.all.keys().cloned().collect());
+        let sources = || self.live_jobs().flat_map(|(_, job)| &job.description.inputs_from);
+        let keep = is_due.then(|| self.jobs.all.keys().chain(sources()).cloned().collect());
         let mut watches = Vec::new();
         for (request, job) in self.live_jobs().filter(|_| may_act) {
             let wish = match job.is_paused {
@@ -126,84 +127,25 @@ impl Broker {
             let sent = own.filter(|&(&number, _)| !self.jobs.sending.contains(&(job.id.clone(), number)));
             watches.extend(sent.map(|(&number, it)| Watch { job: job.id.clone(), number, shipment: it.clone(), wish }));
         }
-        Visit { login, watches, keep }
+        let with_load = watches.is_empty() || self.jobs.clusters[&login.site].next_load <= self.now;
+        Visit { login, watches, with_load, keep }
     }
 
     pub(in crate::control) fn on_visited(&mut self, login: &Login, reading: Reading<Sighting>) {
         let Some(view) = self.jobs.clusters.get_mut(&login.site) else { return };
         let Some(poll) = view.polls.get_mut(&login.account) else { return };
         let source = format_args!("cluster {}", login.site);
-        let Some((Sighting { load, shipments }, _)) = poll.finish(source, reading, self.now, &mut self.effects.notes)
+        let Some((Sighting { load, shipments }, began)) =
+            poll.finish(source, reading, self.now, &mut self.effects.notes)
         else {
             return;
         };
-        view.load = Some(load);
-        self.take_progress(login, shipments);
-        let (now, own) = (
-            self.now,
-            self.shipments()
-                .filter(|(request, job, it)| it.login == *login && self.reservation_of(request, job).is_none()),
-        );
-        let is_passed_over = |(request, _, it): (&Filed, _, &Shipment)| {
-            !it.waiting.is_empty() && now - it.sent > STALL && shape_of(&request.filing).cpus <= load.free_cpus
-        };
-        let is_stalled = { own }.any(is_passed_over);
-        let view = self.jobs.clusters.entry(login.site.clone()).or_default();
-        if is_stalled && now - view.started_at > STALL {
-            view.stalled_until = now + STALL_MEMORY;
+        if load.is_some() {
+            let rest = rest_for((self.now - began).saturating_sub(LOGIN_COST)).min(minutes(1));
+            (view.load, view.next_load) = (load, began + seconds(1) + rest);
         }
-    }
-
-    pub(in crate::control) fn cluster_rooms(&self) -> BTreeMap<SiteName, ClusterRoom> {
-        let mut rooms = BTreeMap::from_iter(self.policy.clusters().map(|(site, _)| {
-            let (load, mut room) = (self.load_of(site), ClusterRoom::default());
-            let is_stalled = self.jobs.clusters.get(site).is_some_and(|view| view.stalled_until > self.now);
-            (room.total, room.free) =
-                load.map_or((0, 0), |load| (load.cpus, if is_stalled { 0 } else { load.free_cpus }));
-            for worker in self.fleet.at(site).map(|worker| &worker.record) {
-                *if worker.phase.is_arriving() { &mut room.waiting } else { &mut room.busy } += worker.size.cpus;
-            }
-            (site.clone(), room)
-        }));
-        for (request, job, it) in self.shipments() {
-            let (Some(room), cpus) = (rooms.get_mut(&it.login.site), shape_of(&request.filing).cpus) else { continue };
-            match self.reservation_of(request, job) {
-                // Schedulers count reserved CPUs as free until they are used.
-                Some(_) => room.free += cpus * it.running.len(),
-                // One account's trouble must not hold up the others.
-                None if self.trouble_with(&it.login).is_some() => {
-                    room.busy += cpus * (it.running.len() + it.waiting.len())
-                }
-                None => {
-                    (room.busy, room.waiting) =
-                        (room.busy + cpus * it.running.len(), room.waiting + cpus * it.waiting.len())
-                }
-            }
-        }
-        for (_, site, cpus) in self.bookings_in_force() {
-            rooms
-                .get_mut(site)
-                .into_iter()
-                .for_each(|it| (it.busy, it.free) = (it.busy + cpus, it.free.saturating_sub(cpus)));
-        }
-        let unsent = self.live_jobs().filter(|(request, job)| request.end.is_none() && !job.unsent.is_empty());
-        let widths = BTreeSet::from_iter(unsent.map(|(request, _)| shape_of(&request.filing).cpus));
-        for (site, room) in &mut rooms {
-            let most = self.load_of(site).map_or(0, |load| load.largest.cpus.unwrap_or(load.cpus));
-            room.widest = widths.range(..=most.max(1)).next_back().copied().unwrap_or(0);
-        }
-        rooms
-    }
-
-    /// A worker is sent only to CPUs that are free, as one that waits in the queue would hold its jobs up.
-    pub(in crate::control) fn gate_for_workers(&self, site: &SiteName, room: &ClusterRoom, size: Resources) -> Gate {
-        let reason = match self.cluster_source(site, self.now) {
-            Some(SourceStatus { fresh: false, name, .. }) => {
-                return Gate { boots: 0, reason: Reason::StaleReading { source: name } };
-            }
-            _ => Reason::ClusterBusy { site: site.clone() },
-        };
-        Gate { boots: room.unclaimed() / size.cpus.max(1), reason }
+        let free_cpus = view.load.map_or(0, |load| load.free_cpus);
+        self.take_progress(login, shipments, free_cpus);
     }
 
     /// As the account that has last worked.

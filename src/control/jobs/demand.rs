@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use super::Broker;
+use super::{Broker, room::Standing};
 use crate::{
     control::filed::as_request,
     model::*,
-    plan::{Gate, Horizon, Ledger, Offer, Reach, Request, RequestId, Snapshot, Toll},
+    plan::{ClusterRoom, Gate, Ledger, Offer, Reach, Request, RequestId, Snapshot, Toll},
 };
 
 /// A new job waits this long for every cluster's load, or the first to answer would get all of it.
@@ -36,7 +36,11 @@ impl Broker {
                 .into_iter()
                 .fold(largest, |a, b| a.combine(b, u64::min));
             let account = self.policy.account(cluster, group, by).filter(|_| site.is_open_to(policy.home()));
-            match (account, shape.excess_over(most), cluster.max_time.filter(|&most| seconds(job.seconds) > most)) {
+            match (
+                account,
+                shape.excess_over(most),
+                self.time_limit_at(name).filter(|&most| seconds(job.seconds) > most),
+            ) {
                 (None, ..) => Err(format!("{name} maps neither {by} nor {group} to an account")),
                 (_, Some((dimension, _, most)), _) => {
                     Err(format!("a task at {name} may have {}", dimension.amount(most)))
@@ -54,12 +58,28 @@ impl Broker {
         }
     }
 
+    pub(super) fn time_limit_at(&self, site: &SiteName) -> Option<Duration> {
+        let own = self.load_of(site).and_then(|load| load.max_seconds).map(seconds);
+        own.into_iter().chain(self.policy.sites[site].time_limit()).min()
+    }
+
     /// Why nothing of the job is sent there just now.
-    pub(super) fn hindrance_at(&self, login: &Login, job: &ClusterJob, queued: Timestamp) -> Option<Reason> {
+    pub(super) fn hindrance_at(
+        &self,
+        login: &Login,
+        request: &Filed,
+        job: &ClusterJob,
+        queued: Timestamp,
+    ) -> Option<Reason> {
         let bounce = job.bounces.get(&login.site).filter(|bounce| bounce.until > self.now).cloned();
         let bounced =
             bounce.map(|Bounce { until, error, .. }| Reason::Bounced { site: login.site.clone(), until, error });
-        bounced.or_else(|| self.doubt_about_login(login, queued))
+        let is_in_the_way = |(&number, it): (&u64, &Shipment)| {
+            let is_staging = job.lacks_inputs_at(login) && self.jobs.sending.contains(&(job.id.clone(), number));
+            it.login == *login && (is_staging || self.standing_of(request, job, it) == Standing::PassedOver)
+        };
+        let busy = || job.shipments.iter().any(is_in_the_way).then(|| Reason::ClusterBusy { site: login.site.clone() });
+        bounced.or_else(|| self.doubt_about_login(login, queued)).or_else(busy)
     }
 
     /// The clusters that its tasks may be sent to now.
@@ -71,7 +91,7 @@ impl Broker {
         reach.retain(|site, _| sites.contains(&site));
         let mut obstacle = Reason::NoReplica;
         for login in &logins {
-            match self.hindrance_at(login, job, queued).filter(|_| reach.contains_key(&login.site)) {
+            match self.hindrance_at(login, request, job, queued).filter(|_| reach.contains_key(&login.site)) {
                 Some(reason @ Reason::StaleReading { .. }) if self.now - queued < LOAD_PATIENCE => return Err(reason),
                 Some(reason) => (_, obstacle) = (reach.remove(&login.site), reason),
                 None => {}
@@ -108,12 +128,25 @@ impl Broker {
             wanted.extend(reach.keys().map(|site| (self.policy.groups[&request.group].home(), site.clone(), shape)));
         }
         let rooms = if wanted.is_empty() { BTreeMap::new() } else { self.cluster_rooms() };
+        // In a full cluster's queue they hold back their own group's next tasks, and no other's.
+        let mut stuck = BTreeMap::new();
+        for (request, job, it) in self.shipments().filter(|_| !wanted.is_empty()) {
+            let Some(group) = self.policy.groups.get(&request.filing.group) else { continue };
+            if self.standing_of(request, job, it) == Standing::Stuck {
+                *stuck.entry((group.home(), &it.login.site)).or_default() +=
+                    shape_of(&request.filing).cpus * it.waiting.len();
+            }
+        }
         for (home, site, shape) in wanted {
             let key = OfferKey::for_tasks(home, &site, shape);
             let shut = match () {
                 () if self.is_paused(Act::Boots, &key) => Some(Reason::Paused),
                 () if !self.is_store_up => Some(Reason::StaleReading { source: "the database".into() }),
-                () => rooms[&site].is_stocked().then_some(Reason::ClusterBusy { site }),
+                () => {
+                    let (room, own) = (rooms[&site], stuck.get(&(home, &site)).copied().unwrap_or(0));
+                    let is_stocked = ClusterRoom { waiting: room.waiting + own, ..room }.is_stocked();
+                    is_stocked.then(|| Reason::ClusterBusy { site: site.clone() })
+                }
             };
             let gates = Vec::from_iter(shut.map(|reason| {
                 snapshot.gates.push(Gate { boots: 0, reason });
@@ -123,30 +156,25 @@ impl Broker {
             let offer = Offer { key, kind: KindId(0), charge, room, unmeasured: None, seen: true, toll, gates };
             snapshot.offers.entry(home.clone()).or_default().push(offer);
         }
-        snapshot.tasks = self.cluster_charges();
     }
 
-    /// Tasks from when they are sent, and reservations while they last, each kind with its count.
-    fn cluster_charges(&self) -> Vec<(OfferKey, Usage, u64)> {
-        let key = |request: &Filed, site, shape| {
-            Some(OfferKey::for_tasks(self.policy.groups.get(&request.filing.group)?.home(), site, shape))
-        };
-        let tasks = self.shipments().filter(|(request, job, _)| self.reservation_of(request, job).is_none());
-        let tasks = tasks.filter_map(|(request, _, it)| {
-            let shape = shape_of(&request.filing);
-            Some((key(request, &it.login.site, shape)?, Usage::of_task(shape), it.waiting.len() + it.running.len()))
-        });
-        let booked = self.bookings_in_force().filter_map(|(request, site, cpus)| {
-            let shape = Resources { cpus, ..Resources::NONE };
-            Some((key(request, site, shape)?, Usage::of_task(shape), 1))
-        });
-        tasks.chain(booked).collect()
-    }
-
+    /// Tasks from when they are sent, and reservations while they last.
     pub(in crate::control) fn charge_clusters(&self, ledger: &mut Ledger) {
-        self.cluster_charges()
-            .iter()
-            .for_each(|(key, charge, count)| ledger.charge(key, charge.times(*count), Horizon::Now));
+        let tasks = self.shipments().map(|(request, job, it)| {
+            (request, &it.login.site, self.charge_of_task(request, job).times(it.waiting.len() + it.running.len()))
+        });
+        let booked =
+            self.bookings_in_force().map(|(request, site, cpus)| (request, site, Usage { cpus, ..Usage::NONE }));
+        for (request, site, charge) in tasks.chain(booked) {
+            let group = &request.filing.group;
+            ledger.charge_beside(self.policy.groups.get(group).map_or(group, |group| group.home()), site, charge);
+        }
+    }
+
+    /// In a reservation its CPUs are charged already.
+    pub(super) fn charge_of_task(&self, request: &Filed, job: &ClusterJob) -> Usage {
+        let charge = Usage::of_task(shape_of(&request.filing));
+        if self.reservation_of(request, job).is_some() { Usage { cpus: 0, ..charge } } else { charge }
     }
 
     pub(super) fn shipments(&self) -> impl Iterator<Item = (&Filed, &ClusterJob, &Shipment)> {

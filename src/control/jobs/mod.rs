@@ -3,7 +3,9 @@
 mod bookings;
 mod clusters;
 mod demand;
+mod moving;
 mod report;
+mod room;
 mod shipments;
 mod submit;
 
@@ -16,6 +18,8 @@ use self::clusters::ClusterView;
 use super::{Broker, poll::Poll, requests::Requests};
 use crate::model::*;
 
+const STORE_EVERY: std::time::Duration = seconds(5);
+
 #[derive(Clone, Debug, Default)]
 pub struct Jobs {
     all: BTreeMap<FiledId, Arc<ClusterJob>>,
@@ -23,6 +27,10 @@ pub struct Jobs {
     live: BTreeSet<FiledId>,
     /// The shipments whose submit has not returned.
     sending: BTreeSet<(FiledId, u64)>,
+    /// Those with progress that is not stored yet, and since when. A cluster would show it again.
+    unstored: BTreeMap<FiledId, Timestamp>,
+    /// As of the last pass.
+    busy: BTreeSet<Login>,
     clusters: BTreeMap<SiteName, ClusterView>,
     /// For each booking that may exist on a cluster.
     bookings: BTreeMap<(FiledId, SiteName), Poll>,
@@ -51,15 +59,14 @@ impl Broker {
         self.jobs.live.iter().filter_map(|id| Some((self.requests.get(id)?, &**self.jobs.all.get(id)?)))
     }
 
-    /// Stores it if that has changed it.
     fn change_job(&mut self, id: &FiledId, change: impl FnOnce(&mut ClusterJob)) {
-        let Some(job) = self.jobs.all.get_mut(id) else { return };
-        let mut changed = ClusterJob::clone(job);
-        change(&mut changed);
-        if changed != **job {
-            *job = changed.into();
-            self.effects.writes.push(Write::Job(job.clone()));
-        }
+        self.jobs.all.get_mut(id).map(Arc::make_mut).map(change);
+        self.store_job(id);
+    }
+
+    fn store_job(&mut self, id: &FiledId) {
+        self.jobs.unstored.remove(id);
+        self.effects.writes.extend(self.jobs.all.get(id).cloned().map(Write::Job));
     }
 
     pub(super) fn pause_job(&mut self, id: &FiledId, is_paused: bool, by: &str) -> Result<(), Refusal> {
@@ -68,8 +75,9 @@ impl Broker {
             return Err(Refusal::Conflict(format!("{id} has ended")));
         } else if job.is_paused != is_paused {
             self.save(request.clone(), Some(by), if is_paused { "paused" } else { "resumed" }.into());
+            let now = self.now;
             self.change_job(id, |job| {
-                job.is_paused = is_paused;
+                (job.is_paused, job.renewed) = (is_paused, now);
                 job.shipments.values_mut().for_each(|shipment| shipment.was_paused = true);
             });
         }
@@ -98,22 +106,27 @@ impl Broker {
             return Some((Filed { started: Some(self.now), ..request.clone() }, "has started".into()));
         }
         let patience = self.policy.groups[&request.filing.group].max_request_duration;
+        // Its last tasks may have succeeded while their cluster could not be read.
+        let is_read_since =
+            |time| job.shipments.values().all(|it| self.poll_of(&it.login).is_some_and(|poll| poll.read_at >= time));
+        let is_over = |it: &Filed| match it.until() {
+            until if until <= Some(self.now) => is_read_since(until),
+            _ => it.end.is_some(),
+        };
         let failure = match self.reservation_of(request, job) {
             _ if job.shipments.is_empty() && job.unsent.is_empty() => report::failure_of(job),
-            Some(reservation) if reservation.is_none_or(|it| it.end.is_some() || it.until() <= Some(self.now)) => {
-                Some("its reservation has ended".into())
-            }
+            Some(reservation) if reservation.is_none_or(is_over) => Some("its reservation has ended".into()),
             None if request.started.is_none()
                 && job.shipments.is_empty()
                 && !job.is_paused
-                && self.now - queued > patience =>
+                && self.now - queued.max(job.renewed) > patience =>
             {
                 Some(format!("it has not started in {}", roughly(patience)))
             }
-            _ => match job.description.inputs_from.iter().find(|id| !self.jobs.all.contains_key(*id)) {
-                Some(id) if !job.unsent.is_empty() => Some(format!("the outputs of {id} are no longer kept")),
-                _ => return None,
-            },
+            _ => {
+                let is_lost = |id: &&FiledId| !job.sources.contains_key(*id) && !self.jobs.all.contains_key(*id);
+                Some(format!("the outputs of {} are no longer kept", job.description.inputs_from.iter().find(is_lost)?))
+            }
         };
         let text = failure.as_ref().map_or("has succeeded".into(), |why| format!("has failed: {why}"));
         Some((Filed { end: Some(End { failure, ..End::at(self.now) }), ..request.clone() }, text))
@@ -137,9 +150,26 @@ impl Broker {
         Vec::from_iter(ended.map(|(request, _)| request.id.clone()))
             .iter()
             .for_each(|id| _ = self.jobs.live.remove(id));
+        self.note_sources();
         self.ship_planned();
         self.ship_into_reservations();
         self.move_waiting_tasks();
         self.drive_bookings();
+        self.jobs.busy = self.busy_logins();
+        let due = self.jobs.unstored.iter().filter(|(_, since)| self.now - **since >= STORE_EVERY);
+        Vec::from_iter(due.map(|(id, _)| id.clone())).iter().for_each(|id| self.store_job(id));
+    }
+
+    fn note_sources(&mut self) {
+        let lacking = self.live_jobs().flat_map(|(_, job)| {
+            job.description.inputs_from.iter().filter(|id| !job.sources.contains_key(*id)).map(move |id| (job, id))
+        });
+        let found = Vec::from_iter(lacking.filter_map(|(job, id)| {
+            let (_, source) = self.find_job(id).ok().filter(|(request, _)| request.has_succeeded())?;
+            Some((job.id.clone(), id.clone(), (source.name().into(), report::fetches(source, None, OutputPart::Files))))
+        }));
+        found
+            .into_iter()
+            .for_each(|(job, id, outputs)| self.change_job(&job, |job| _ = job.sources.insert(id, outputs)));
     }
 }

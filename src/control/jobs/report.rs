@@ -7,19 +7,21 @@ use crate::model::*;
 
 /// Of one whose tasks have all ended.
 pub fn failure_of(job: &ClusterJob) -> Option<String> {
-    let failed = Vec::from_iter(job.ends.iter().filter(|(_, (_, outcome))| *outcome != TaskOutcome::SUCCESS));
-    let (first, (_, outcome)) = failed.first()?;
-    let count = failed.iter().map(|(range, _)| length(range)).sum::<u64>();
+    let failed = job.ends.iter().filter(|(_, outcome, _)| *outcome != TaskOutcome::SUCCESS);
+    let (first, outcome) =
+        failed.clone().filter_map(|(_, outcome, tasks)| Some((tasks.iter().next()?, outcome))).min()?;
+    let count = failed.map(|(.., tasks)| tasks.len()).sum();
     Some(match &job.description.array {
         None => outcome.to_string(),
         Some(all) => {
-            format!("{} of {} failed; task {}: {outcome}", grouped(count), counted(all.len(), "task"), first.start())
+            format!("{} of {} failed; task {}: {outcome}", grouped(count), counted(all.len(), "task"), first)
         }
     })
 }
 
 /// Text comes in the order of the tasks, and files by their place.
 pub fn fetches(job: &ClusterJob, only: Option<&TaskSet>, part: OutputPart) -> Vec<Fetch> {
+    let is_whole = job.shipments.is_empty() && job.unsent.is_empty() && failure_of(job).is_none();
     let mut fetches: Vec<Fetch> = Vec::new();
     for (range, &login) in job.whereabouts().iter() {
         let tasks = range.clone().filter(|&task| only.is_none_or(|only| only.contains(task)));
@@ -28,7 +30,7 @@ pub fn fetches(job: &ClusterJob, only: Option<&TaskSet>, part: OutputPart) -> Ve
             Some(place) => tasks.for_each(|task| fetches[place].tasks.insert(task..=task)),
             None => {
                 let (login, is_array) = (login.clone(), job.description.array.is_some());
-                let fetch = Fetch { login, job: job.id.clone(), tasks: tasks.collect(), part, is_array };
+                let fetch = Fetch { login, job: job.id.clone(), tasks: tasks.collect(), part, is_array, is_whole };
                 fetches.extend((!fetch.tasks.is_empty()).then_some(fetch));
             }
         }
@@ -70,13 +72,14 @@ impl Broker {
                 tasks.ranges().for_each(|range| own.insert(range.clone()));
             }
         }
-        for (range, (login, outcome)) in job.ends.iter() {
+        for (login, outcome, tasks) in &job.ends {
             let state = match *outcome {
                 TaskOutcome::SUCCESS => TaskState::Succeeded,
                 TaskOutcome::Cancelled => TaskState::Cancelled,
                 _ => TaskState::Failed,
             };
-            alike.entry((state, Some(&login.site), Some(*outcome))).or_default().insert(range.clone());
+            let own = alike.entry((state, Some(&login.site), Some(*outcome))).or_default();
+            tasks.ranges().for_each(|range| own.insert(range.clone()));
         }
         let alike = alike.into_iter().filter(|(_, indices)| !indices.is_empty());
         alike
@@ -132,7 +135,11 @@ impl Broker {
         Some(counts.into())
     }
 
-    pub(in crate::control) fn clusters_with_tasks(&self) -> impl Iterator<Item = &SiteName> {
-        self.shipments().map(|(.., it)| &it.login.site).filter(|site| self.policy.sites.contains_key(*site))
+    /// Those with tasks or reservations.
+    pub(in crate::control) fn clusters_in_use(&self) -> impl Iterator<Item = &SiteName> {
+        self.shipments()
+            .map(|(.., it)| &it.login.site)
+            .chain(self.jobs.bookings.keys().map(|(_, site)| site))
+            .filter(|site| self.policy.sites.contains_key(*site))
     }
 }

@@ -2,18 +2,16 @@
 //!
 //! A task leaves a shipment only on the cluster's word: that it has ended, or that it can no longer start there.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Broker, demand::shape_of};
 use crate::{
     control::{Action, Note, poll::doubled},
     model::*,
-    plan::{Horizon, RequestId},
+    plan::RequestId,
 };
 
-/// A task that has waited for this long may move. It doubles with each move that starts nothing.
-const FIRST_MOVE: Duration = seconds(3);
-const LONGEST_PAUSE: Duration = minutes(10);
+pub const LONGEST_PAUSE: Duration = minutes(10);
 
 impl Broker {
     pub(super) fn ship_planned(&mut self) {
@@ -38,20 +36,39 @@ impl Broker {
         let (Some(login), Some(load)) = (logins.into_iter().find(|it| it.site == *site), self.load_of(site)) else {
             return;
         };
-        let staging = (!job.staged.contains(&login)).then(|| self.inputs_of(job));
+        let sources =
+            job.sources.values().flat_map(|(name, all)| all.iter().map(|fetch| (name.clone(), fetch.clone())));
+        let staging = (!job.staged.contains(&login)).then(|| sources.collect());
+        // The rest follows once the inputs are there.
+        if job.lacks_inputs_at(&login) {
+            count = count.min(load.most_tasks);
+        }
         let (reservation, left) = reservation.unzip();
-        let limits = [left, self.policy.sites[site].time_limit()].into_iter().flatten();
-        let limit = limits.fold(seconds(job.description.seconds) + JobDescription::MARGIN, Duration::min);
+        let limits = [left, self.time_limit_at(site)].into_iter().flatten();
+        let limit = limits.fold(seconds(job.description.seconds) + job.description.margin(), Duration::min);
         let (shape, sent, mut parts) = (shape_of(&request.filing), self.now, Vec::new());
         self.change_job(id, |job| {
             while count > 0 && !job.unsent.is_empty() {
                 let tasks = job.unsent.take_first(count.min(load.most_tasks));
                 (count, job.shipped) = (count - tasks.len(), job.shipped + 1);
-                let (running, recall, was_paused, note) = Default::default();
+                let (running, recall, was_paused, has_arrived, has_room_since, note) = Default::default();
                 let (login, waiting) = (login.clone(), tasks.clone());
                 parts.push((job.shipped, tasks.clone(), job.description.clone()));
-                job.shipments
-                    .insert(job.shipped, Shipment { login, sent, tasks, waiting, running, recall, was_paused, note });
+                job.shipments.insert(
+                    job.shipped,
+                    Shipment {
+                        login,
+                        sent,
+                        tasks,
+                        waiting,
+                        running,
+                        recall,
+                        was_paused,
+                        has_arrived,
+                        has_room_since,
+                        note,
+                    },
+                );
             }
         });
         for (number, tasks, description) in parts {
@@ -64,16 +81,7 @@ impl Broker {
         }
     }
 
-    fn inputs_of(&self, job: &ClusterJob) -> Vec<(String, Fetch)> {
-        let sources = job.description.inputs_from.iter().filter_map(|id| self.jobs.all.get(id));
-        let fetches = sources.flat_map(|source| {
-            let all = super::report::fetches(source, None, OutputPart::Files);
-            all.into_iter().map(|fetch| (source.name().to_owned(), fetch))
-        });
-        fetches.collect()
-    }
-
-    fn note_job(&mut self, id: &FiledId, text: String) {
+    pub(super) fn note_job(&mut self, id: &FiledId, text: String) {
         let group = self.requests.get(id).map(|request| request.filing.group.clone());
         self.effects.notes.push(Note::Change { kind: "job", group, subject: Some(id.to_string()), by: None, text });
     }
@@ -89,143 +97,106 @@ impl Broker {
             let Some(shipment) = job.shipments.get_mut(&number) else { return };
             site = Some(shipment.login.site.clone());
             match result {
-                Ok(()) => _ = job.staged.insert(shipment.login.clone()),
+                Ok(()) => (shipment.has_arrived, _) = (true, job.staged.insert(shipment.login.clone())),
                 Err(error) => shipment.note = Some(error.message),
             }
         });
         site.and_then(|site| self.jobs.clusters.get_mut(&site)).into_iter().for_each(|view| view.changed_at = self.now);
     }
 
-    pub(super) fn take_progress(&mut self, login: &Login, all: BTreeMap<(FiledId, u64), Progress>) {
-        let all = Vec::from_iter(all);
-        for own in all.chunk_by(|((a, _), _), ((b, _), _)| a == b) {
-            let (id, now, mut news) = (&own[0].0.0, self.now, News::default());
-            let is_over = self.requests.get(id).is_none_or(|request| request.end.is_some());
-            self.change_job(id, |job| {
-                own.iter().for_each(|((_, number), it)| news.take(job, *number, it, is_over, now))
-            });
-            let view = self.jobs.clusters.entry(login.site.clone()).or_default();
-            if news.has_started {
-                (view.started_at, view.stalled_until) = (now, Timestamp::default());
+    pub(super) fn take_progress(&mut self, login: &Login, all: BTreeMap<(FiledId, u64), Progress>, free_cpus: u64) {
+        for own in Vec::from_iter(all).chunk_by(|((a, _), _), ((b, _), _)| a == b) {
+            let id = &own[0].0.0;
+            let Some((request, job)) = self.requests.get(id).zip(self.jobs.all.get_mut(id)) else { continue };
+            let (job, is_over, has_room) =
+                (Arc::make_mut(job), request.end.is_some(), shape_of(&request.filing).cpus <= free_cpus);
+            let mut news = News { is_over, has_room, now: self.now, has_changed: false, bounce: None };
+            own.iter().for_each(|((_, number), progress)| news.take(job, *number, progress));
+            if !news.has_changed {
+                continue;
             }
-            if news.has_started || news.has_left {
-                view.changed_at = now;
+            self.jobs.unstored.entry(id.clone()).or_insert(self.now);
+            if job.shipments.is_empty() {
+                self.store_job(id);
             }
+            self.jobs.clusters.entry(login.site.clone()).or_default().changed_at = self.now;
             news.bounce
                 .into_iter()
                 .for_each(|error| self.note_job(id, format!("{} did not run its tasks: {error}", login.site)));
         }
     }
-
-    /// Once a job has nothing else to send, CPUs that are free get the tasks that wait in another cluster's queue.
-    pub(super) fn move_waiting_tasks(&mut self) {
-        let may_move = |(request, job): &(&Filed, &ClusterJob)| {
-            let is_waiting = job.unsent.is_empty() && job.shipments.values().any(|it| !it.waiting.is_empty());
-            is_waiting && request.end.is_none() && !job.is_paused && self.reservation_of(request, job).is_none()
-        };
-        let jobs = Vec::from_iter(self.live_jobs().filter(may_move));
-        if jobs.is_empty() || self.jobs.clusters.len() < 2 {
-            return;
-        }
-        let (mut rooms, mut ledger, mut recalls) = (self.cluster_rooms(), self.ledger(), Vec::new());
-        for (request, job) in jobs {
-            let Some(reach) = request.queued.and_then(|queued| self.reach_of_job(request, job, queued).ok()) else {
-                continue;
-            };
-            let (shape, patience) = (shape_of(&request.filing), doubled(FIRST_MOVE, job.moves, LONGEST_PAUSE));
-            let key =
-                |site: &SiteName| OfferKey::for_tasks(self.policy.groups[&request.filing.group].home(), site, shape);
-            // The last to be sent would be the last to start.
-            for (&number, it) in job.shipments.iter().rev() {
-                if self.now - it.sent < patience || self.trouble_with(&it.login).is_some() {
-                    continue;
-                }
-                let (from, charge) = (&it.login.site, Usage::of_task(shape));
-                for task in it.waiting.iter().rev() {
-                    ledger.refund(&key(from), charge, Horizon::Now);
-                    let has_room = |site: &&SiteName| {
-                        rooms[*site].unclaimed() >= shape.cpus && ledger.admit(&key(site), charge, Horizon::Now).is_ok()
-                    };
-                    let to = reach.keys().find(has_room).filter(|_| rooms[from].waiting > rooms[from].free);
-                    ledger.charge(&key(to.unwrap_or(from)), charge, Horizon::Now);
-                    let Some(to) = to else { break };
-                    rooms.entry(from.clone()).and_modify(|room| room.waiting = room.waiting.saturating_sub(shape.cpus));
-                    rooms.entry(to.clone()).and_modify(|room| room.waiting += shape.cpus);
-                    recalls.extend((!it.recall.contains(task)).then(|| (job.id.clone(), number, task)));
-                }
-            }
-        }
-        for own in recalls.chunk_by(|a, b| a.0 == b.0) {
-            self.note_job(
-                &own[0].0,
-                format!("{} to move to a cluster with free CPUs", counted(own.len(), "waiting task")),
-            );
-            self.change_job(&own[0].0, |job| {
-                job.moves += 1;
-                for &(_, number, task) in own {
-                    job.shipments.entry(number).and_modify(|shipment| shipment.recall.insert(task..=task));
-                }
-            });
-            self.jobs.clusters.values_mut().for_each(|view| view.changed_at = self.now);
-        }
-    }
 }
 
-/// What a visit has shown of one job.
-#[derive(Default)]
+/// What one visit shows of one job.
 struct News {
-    has_started: bool,
-    has_left: bool,
+    is_over: bool,
+    has_room: bool,
+    now: Timestamp,
+    has_changed: bool,
     bounce: Option<String>,
 }
 
 impl News {
-    fn take(&mut self, job: &mut ClusterJob, number: u64, progress: &Progress, is_over: bool, now: Timestamp) {
-        let Some(shipment) = job.shipments.get_mut(&number) else { return };
-        let (login, waiting, open) = (shipment.login.clone(), shipment.waiting.len(), shipment.running.len());
-        for task in progress.running.iter() {
-            if shipment.waiting.remove(task) {
-                shipment.running.insert(task..=task);
-            }
+    fn take(&mut self, job: &mut ClusterJob, number: u64, progress: &Progress) {
+        let Some(mut shipment) = job.shipments.remove(&number) else { return };
+        let (login, waiting, running) = (shipment.login.clone(), shipment.waiting.len(), shipment.running.len());
+        progress
+            .running
+            .iter()
+            .filter(|&task| shipment.waiting.remove(task))
+            .for_each(|task| shipment.running.insert(task..=task));
+        if shipment.waiting.len() < waiting {
+            job.staged.insert(login.clone());
         }
-        for &(task, outcome) in &progress.ended {
-            if !(shipment.waiting.remove(task) || shipment.running.remove(task)) {
-                continue;
-            }
-            let (retries, has_failed) = (job.retries.get(&task).copied().unwrap_or(0), outcome != TaskOutcome::SUCCESS);
-            if has_failed && !is_over && retries < job.description.retries {
-                job.retries.insert(task..=task, retries + 1);
-                job.unsent.insert(task..=task);
-            } else {
-                job.ends.insert(
-                    task..=task,
-                    (login.clone(), if has_failed && is_over { TaskOutcome::Cancelled } else { outcome }),
-                );
+        // One that has started and yet could be recalled has lost its links.
+        let lost = Vec::from_iter(progress.recalled.iter().filter(|&task| shipment.running.contains(task)));
+        for (task, outcome) in
+            progress.ended.iter().copied().chain(lost.into_iter().map(|task| (task, TaskOutcome::Lost)))
+        {
+            if shipment.waiting.remove(task) || shipment.running.remove(task) {
+                self.end(job, task, &login, outcome);
             }
         }
         if shipment.waiting.len() < waiting {
-            (self.has_started, job.moves) = (true, 0);
+            (job.moves, shipment.has_arrived) = (0, true);
+            job.last_starts.insert(login.site.clone(), self.now);
             job.bounces.remove(&login.site);
-            job.staged.insert(login.clone());
         }
         progress
             .recalled
             .iter()
             .filter(|&task| shipment.waiting.remove(task))
             .for_each(|task| job.unsent.insert(task..=task));
-        self.has_left |= shipment.waiting.len() + shipment.running.len() < waiting + open;
         if progress.has_dropped && self.bounce.is_none() {
-            let error = progress.note.clone().or(shipment.note.clone()).unwrap_or("they are not in its queue".into());
+            let error = progress.note.clone().or(shipment.note.take()).unwrap_or("they are not in its queue".into());
             let count = job.bounces.get(&login.site).map_or(0, |bounce| bounce.count + 1);
-            let until = now + doubled(seconds(2), count, LONGEST_PAUSE);
+            let until = self.now + doubled(seconds(2), count, LONGEST_PAUSE);
             job.bounces.insert(login.site.clone(), Bounce { count, until, error: error.clone() });
-            // They may have been removed.
-            job.staged.remove(&login);
             self.bounce = Some(error);
+        } else if !progress.recalled.is_empty() && !progress.has_dropped {
+            job.renewed = self.now;
         }
+        self.has_changed |= (shipment.waiting.len(), shipment.running.len()) != (waiting, running);
+        shipment.has_room_since = shipment.has_room_since.or(Some(self.now)).filter(|_| self.has_room);
         shipment.note.clone_from(&progress.note);
-        if shipment.waiting.is_empty() && shipment.running.is_empty() {
-            job.shipments.remove(&number);
+        if shipment.waiting.len() + shipment.running.len() > 0 {
+            job.shipments.insert(number, shipment);
+        }
+    }
+
+    fn end(&self, job: &mut ClusterJob, task: u32, login: &Login, outcome: TaskOutcome) {
+        // They may have been purged.
+        if matches!(outcome, TaskOutcome::NoInputs | TaskOutcome::Lost) {
+            job.staged.remove(login);
+        }
+        match job.retries.get(&task).copied().unwrap_or(0) {
+            _ if outcome == TaskOutcome::SUCCESS => job.end_task(task, login, outcome),
+            _ if self.is_over => job.end_task(task, login, TaskOutcome::Cancelled),
+            retries if retries < job.description.retries => {
+                job.retries.insert(task..=task, retries + 1);
+                job.unsent.insert(task..=task);
+            }
+            _ => job.end_task(task, login, outcome),
         }
     }
 }

@@ -47,7 +47,7 @@ fn an_array_is_split_by_free_cpus_and_boots_no_worker() {
     scene.cluster("a").taken = 80;
     let id = scene.array("juno", 60, 1, minutes(60));
     scene.run(minutes(1));
-    assert_eq!((scene.starts(&id), scene.vms(), scene.shown().groups[1].usage.cpus), ([10, 50], 0, 60));
+    assert_eq!((scene.starts(&id), scene.vms(), scene.shown().sites[1].usage.cpus), ([10, 50], 0, 50));
 }
 
 #[test]
@@ -130,4 +130,42 @@ fn each_task_runs_once_through_crashes_outages_lost_replies_pauses_and_moves() {
         );
         assert_eq!(ids.map(|id| scene.state(&id)), [RequestState::Succeeded; 2], "{seed}");
     }
+}
+
+#[test]
+fn a_job_that_a_cluster_never_starts_holds_up_no_other_and_moves_if_it_can() {
+    let mut scene = clusters([8, 0], "");
+    let shunned = scene.array("juno", 100, 1, seconds(10));
+    scene.cluster("a").shuns = Some(shunned.clone());
+    scene.run(seconds(10));
+    let others = ["juno", "dyw"].map(|group| scene.array(group, 20, 1, seconds(10)));
+    scene.run(minutes(5));
+    assert_eq!(others.map(|id| scene.state(&id)), [RequestState::Succeeded; 2]);
+    scene.cluster("b").cpus = 8;
+    scene.run(minutes(10));
+    assert_eq!((scene.state(&shunned), scene.starts(&shunned)), (RequestState::Succeeded, [0, 100]));
+}
+
+#[test]
+fn tasks_that_fill_their_groups_limit_in_one_queue_move_to_free_cpus() {
+    let mut scene = clusters([64, 64], "limit = { cpus = 4 }");
+    (scene.cluster("a").taken, scene.cluster("b").taken) = (64, 64);
+    let id = scene.array("juno", 100, 1, minutes(60));
+    scene.run(minutes(1));
+    scene.cluster("b").taken = 0;
+    scene.run(minutes(1));
+    assert_eq!(scene.starts(&id), [0, 4]);
+}
+
+#[test]
+fn a_groups_tasks_leave_its_guarantee_of_workers_whole() {
+    let mut scene =
+        clusters([100, 100], "guarantee = { cpus = 4 }\n[group.rival]\npriority = 9").filled(&job("juno"), 2);
+    let id = scene.array("juno", 50, 1, minutes(60));
+    scene.submit("rival", 4);
+    scene.run(minutes(10));
+    assert_eq!((scene.starts(&id), scene.evictions(), scene.idle("rival")), ([25, 25], 0, 2));
+    scene.submit("juno", 2);
+    scene.run(minutes(20));
+    assert_eq!((scene.idle("juno"), scene.idle("rival")), (0, 4));
 }

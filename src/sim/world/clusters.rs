@@ -13,6 +13,8 @@ pub struct Cluster {
     /// Those that other people's jobs have.
     pub taken: u64,
     pub is_down: bool,
+    /// It never starts a task of this job.
+    pub shuns: Option<FiledId>,
     /// Its next submits, each with whether it is carried out. All of them fail.
     pub lost_replies: Vec<bool>,
     /// In the order of their submits.
@@ -44,7 +46,11 @@ impl Clusters {
             task.started.is_none_or(|at| now - at < task.lasts) && self.claims.get(&task.key) != Some(&false)
         });
         let mut free = cluster.free();
-        for task in cluster.queue.iter_mut().filter(|task| task.started.is_none()) {
+        for task in cluster
+            .queue
+            .iter_mut()
+            .filter(|task| task.started.is_none() && cluster.shuns.as_ref() != Some(&task.key.0))
+        {
             let Some(left) = free.checked_sub(task.cpus) else { break };
             (free, task.started) = (left, Some(now));
             self.claims.insert(task.key.clone(), true);
@@ -74,7 +80,7 @@ impl Clusters {
         }
     }
 
-    fn visit(&mut self, Visit { login, watches, .. }: &Visit) -> Sighting {
+    fn visit(&mut self, Visit { login, watches, with_load, .. }: &Visit) -> Sighting {
         let (cluster, mut shipments) = (self.all.entry(login.site.clone()).or_default(), BTreeMap::new());
         for Watch { job, number, shipment, wish } in watches {
             let progress: &mut Progress = shipments.entry((job.clone(), *number)).or_default();
@@ -100,7 +106,14 @@ impl Clusters {
         let (queued, largest) =
             (cluster.queue.iter().filter(|it| it.started.is_none()).count() as u64, Usage::UNLIMITED.into());
         Sighting {
-            load: ClusterLoad { cpus: cluster.cpus, free_cpus: cluster.free(), queued, largest, most_tasks: 10 },
+            load: with_load.then(|| ClusterLoad {
+                cpus: cluster.cpus,
+                free_cpus: cluster.free(),
+                queued,
+                largest,
+                max_seconds: None,
+                most_tasks: 10,
+            }),
             shipments,
         }
     }

@@ -54,7 +54,7 @@ impl Scheduler for GridEngine {
     }
 
     fn list(&self) -> &'static str {
-        r#"qstat -xml -g d -u "$(id -un)""#
+        r#"qstat -xml -g d -s prs -u "$(id -un)""#
     }
 
     fn entries(&self, listed: &str) -> Result<Vec<Entry>> {
@@ -90,6 +90,7 @@ impl Scheduler for GridEngine {
             free_cpus: sum("available")?,
             queued: number(answers[1])?,
             largest: Usage { cpus: sum("total")?, ..Usage::UNLIMITED }.into(),
+            max_seconds: None,
             most_tasks: Some(number(answers[2])?).filter(|&most| most > 0).unwrap_or(u32::MAX.into()),
         })
     }

@@ -12,6 +12,8 @@ impl Scheduler for HtCondor {
         let mut lines = site.submit_options.clone();
         lines.extend([
             "executable = run\narguments = $(ProcId)\nshould_transfer_files = no".into(),
+            // HTCondor signals only `run`, which outlasts a SIGTERM.
+            "kill_sig = SIGKILL".into(),
             format!("batch_name = {tag}\nrequest_cpus = {}", shape.cpus),
             format!("allowed_execute_duration = {}", limit.as_secs()),
         ]);
@@ -62,8 +64,9 @@ impl Scheduler for HtCondor {
             let [state, activity, own] = Vec::from_iter(line.split(' '))[..] else {
                 bail!("condor_status says `{line:.100}`")
             };
-            cpus += number(own)?;
-            free_cpus += if matches!((state, activity), ("Unclaimed" | "Claimed", "Idle")) { number(own)? } else { 0 };
+            let own = number(own).unwrap_or(0);
+            cpus += own;
+            free_cpus += if matches!((state, activity), ("Unclaimed" | "Claimed", "Idle")) { own } else { 0 };
         }
         // Machines come and go in a pool, so those of today set no limit.
         let largest = Usage::UNLIMITED.into();
@@ -72,6 +75,7 @@ impl Scheduler for HtCondor {
             free_cpus,
             queued: number(answers[1])?,
             largest,
+            max_seconds: None,
             most_tasks: number(answers[2])?.max(1),
         })
     }

@@ -93,6 +93,8 @@ pub struct Cluster {
     broker: BrokerName,
     scheduler: &'static dyn Scheduler,
     shell: Shell,
+    /// Held from before a shipment's inputs are fetched. It bounds their memory, and leaves the shell free for readings.
+    pub shipping: tokio::sync::Semaphore,
     /// The accounts that its workers run as.
     hosts: BTreeSet<String>,
 }
@@ -111,6 +113,7 @@ impl Cluster {
             broker: broker.clone(),
             scheduler,
             shell: Shell::new(site)?,
+            shipping: tokio::sync::Semaphore::new(3),
             hosts,
         })
     }
@@ -134,11 +137,11 @@ impl Cluster {
         script.add(format!("rm body; chmod 700 run; {}", self.scheduler.submit(&self.site, batch)));
     }
 
-    /// One that has ended meanwhile makes the command fail. The next reading shows what is left to do.
+    /// It also fails for one that has ended meanwhile.
     fn signal<'e>(&self, script: &mut Script, signal: Signal, entries: impl Iterator<Item = &'e Entry>) {
         let ids = Vec::from_iter(BTreeSet::from_iter(entries.map(|entry| &*entry.id)));
         for ids in ids.chunks(1000) {
-            script.add(format!("{} {} >&2 || :", self.scheduler.signal(signal), words(ids)));
+            script.add(format!("{} {} >&2", self.scheduler.signal(signal), words(ids)));
         }
     }
 }

@@ -6,11 +6,17 @@ use super::{Cluster, count_out, shell::Answer};
 use crate::model::*;
 
 impl Cluster {
-    pub async fn fetch(&self, Fetch { login, job, tasks, part, is_array }: &Fetch) -> Result<Answer> {
+    pub async fn fetch(&self, Fetch { login, job, tasks, part, is_array, is_whole }: &Fetch) -> Result<Answer> {
         let mut script = self.script(&login.account);
         script.add(format!("[ -d {job} ] || fail the files of {job} are gone; mkdir -p {job}/tasks; cd {job}/tasks"));
         let name = if *part == OutputPart::Files { "out".into() } else { label(part) };
         let paths = format!("{} | while read -r n; do [ ! -e $n/{name} ] || echo $n/{name}; done", count_out(tasks));
+        if *is_whole {
+            script.add(format!(
+                "{} | while read -r n; do [ -e $n/{name} ] || fail the files of task $n are gone; done",
+                count_out(tasks)
+            ));
+        }
         let directory = if *is_array { r"\1" } else { "." };
         script.add(match part {
             OutputPart::Files => format!(r"{paths} | tar -cf - --transform 's,^\([0-9]*\)/out,{directory},' -T -"),

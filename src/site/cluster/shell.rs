@@ -19,7 +19,7 @@ use super::quote;
 use crate::{model::minutes, policy::ClusterSite};
 
 /// By default sshd drops connections once 10 are signing in.
-const AT_ONCE: usize = 6;
+const AT_ONCE: usize = 7;
 const DEADLINE: Duration = minutes(2);
 const DEADLINE_WITH_FILES: Duration = minutes(5);
 const LARGEST_ANSWER: usize = 256 << 20;

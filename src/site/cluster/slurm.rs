@@ -9,6 +9,12 @@ use crate::{model::*, policy::ClusterSite};
 
 pub struct Slurm;
 
+/// `[[DAYS-]HOURS:]MINUTES:SECONDS`, or `infinite`.
+fn time_limit(text: &str) -> Option<u64> {
+    let parts = text.trim().rsplit(['-', ':']).zip([1, 60, 3600, 24 * 3600]);
+    parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
+}
+
 impl Scheduler for Slurm {
     fn submit(&self, site: &ClusterSite, Batch { tag, count, shape, limit, reservation }: &Batch<'_>) -> String {
         let mut options = site.submit_options.clone();
@@ -51,20 +57,22 @@ impl Scheduler for Slurm {
     fn survey(&self, site: &ClusterSite) -> Vec<String> {
         let queue = words(site.queue.as_ref().map(|queue| format!("--partition={queue}")));
         vec![
-            format!("sinfo --noheader --Node {queue} --format='%P|%a|%N|%C|%m'"),
+            format!("sinfo --noheader --Node {queue} --format='%P|%a|%N|%C|%m|%l'"),
             format!("squeue --noheader --array --states=PENDING {queue} --format=%i | wc -l"),
             "scontrol show config | grep '^MaxArraySize'".into(),
         ]
     }
 
     fn load(&self, site: &ClusterSite, answers: &[&str]) -> Result<ClusterLoad> {
-        let mut nodes = BTreeMap::new();
+        let (mut nodes, mut max_seconds) = (BTreeMap::new(), None);
         for line in answers[0].lines().filter(|line| !line.is_empty()) {
-            let [partition, state, node, busy, idle, _, all, memory] = Vec::from_iter(line.split(['|', '/']))[..]
+            let [partition, state, node, busy, idle, _, all, memory, limit] =
+                Vec::from_iter(line.split(['|', '/']))[..]
             else {
                 bail!("sinfo says `{line:.100}`")
             };
             if site.queue.is_some() || partition.ends_with('*') {
+                max_seconds = max_seconds.max(Some(time_limit(limit).unwrap_or(u64::MAX)));
                 let up = |cpus| anyhow::Ok(if state == "up" { number(cpus)? } else { 0 });
                 nodes.insert(node, [up(busy)?, up(idle)?, number(all)?, number(memory.trim_end_matches('+'))?]);
             }
@@ -78,6 +86,7 @@ impl Scheduler for Slurm {
             free_cpus: column(1).sum(),
             queued: number(answers[1])?,
             largest: Bounds { cpus: column(2).max(), memory: column(3).max(), ..Usage::UNLIMITED.into() },
+            max_seconds: max_seconds.filter(|&most| most < u64::MAX),
             most_tasks,
         })
     }

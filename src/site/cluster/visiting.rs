@@ -13,12 +13,20 @@ use super::{
 };
 use crate::model::*;
 
+/// A task that has left the queue is lost once it has not touched its file for so many seconds. It does every 10.
+const SILENCE: u64 = 30;
+
 /// The targets of a batch's links, by their names.
 struct Links<'l>(BTreeMap<&'l str, &'l str>);
 
 impl<'l> Links<'l> {
     fn parse(text: &'l str) -> Self {
         Self(text.lines().filter_map(|line| line.split_once(' ')).collect())
+    }
+
+    /// With them has gone the proof of which tasks have not started.
+    fn are_lost(&self, watch: &Watch) -> bool {
+        watch.shipment.has_arrived && self.0.contains_key(".")
     }
 
     fn get(&self, task: u32, kind: &str) -> Option<&'l str> {
@@ -41,16 +49,18 @@ fn is_gone(entry: Option<&Entry>) -> bool {
 
 fn read_links(script: &mut Script, watch: &Watch) {
     let directory = batch_directory(&watch.job, watch.number);
-    script.ask(format!("[ ! -d {directory} ] || find {directory} -maxdepth 1 -type l -printf '%f %l\\n'"));
+    script.ask(format!(
+        "if [ -d {directory} ]; then find {directory} -maxdepth 1 -type l -printf '%f %l\\n'; else echo . gone; fi"
+    ));
 }
 
 impl Cluster {
-    pub async fn visit(&self, Visit { login, watches, keep }: &Visit) -> Result<Sighting> {
+    pub async fn visit(&self, Visit { login, watches, with_load, keep }: &Visit) -> Result<Sighting> {
         let is_only_reading = watches.is_empty() && keep.is_none();
         let mut script = if is_only_reading { Script::for_jobs(&login.account) } else { self.script(&login.account) };
         // The queue comes first, so that a task which it lacks has made all the links that it ever will.
         script.ask(if watches.is_empty() { ":" } else { self.scheduler.list() });
-        let survey = self.scheduler.survey(&self.site);
+        let survey = if *with_load { self.scheduler.survey(&self.site) } else { Vec::new() };
         survey.iter().for_each(|command| script.ask(command));
         watches.iter().for_each(|watch| read_links(&mut script, watch));
         keep.iter().for_each(|keep| tidy(&mut script, keep));
@@ -75,45 +85,70 @@ impl Cluster {
             missing.iter().zip(self.shell.run(script).await?).for_each(|((place, _), text)| links[*place] = text);
         }
 
-        let (mut shipments, mut signals) = (BTreeMap::new(), BTreeMap::new());
-        for (watch, links) in watches.iter().zip(&links) {
-            shipments
-                .insert((watch.job.clone(), watch.number), progress(watch, &queue, &Links::parse(links), &mut signals));
-        }
-        if !signals.is_empty() {
+        let mut signals = BTreeMap::new();
+        let mut judge = |is_cancelled| {
+            let all = watches.iter().zip(&links).map(|(watch, links)| {
+                (
+                    (watch.job.clone(), watch.number),
+                    progress(watch, &queue, &Links::parse(links), is_cancelled, &mut signals),
+                )
+            });
+            BTreeMap::from_iter(all)
+        };
+        let (if_cancelled, otherwise) = (judge(true), judge(false));
+        let mut is_done = true;
+        for (signal, entries) in signals {
             let mut script = Script::for_jobs(&login.account);
-            signals.into_iter().for_each(|(signal, entries)| self.signal(&mut script, signal, entries.into_iter()));
-            self.shell.run(script).await?;
+            self.signal(&mut script, signal, entries.into_iter());
+            is_done &= self.shell.run(script).await.is_ok();
         }
-        Ok(Sighting { load: self.scheduler.load(&self.site, load)?, shipments })
+        let load = with_load.then(|| self.scheduler.load(&self.site, load)).transpose()?;
+        Ok(Sighting { load, shipments: if is_done { if_cancelled } else { otherwise } })
     }
 }
 
 /// Commands that seal the tasks which are gone, and recall those that are wanted back.
 fn missing_links(watch: &Watch, queue: &Queue<'_>, links: &Links<'_>) -> String {
     let mut lines = String::new();
-    for (task, entry) in open_tasks(watch, queue) {
+    for (task, entry) in open_tasks(watch, queue).into_iter().filter(|_| !links.are_lost(watch)) {
         let is_wanted_back = watch.wish != Wish::Run || watch.shipment.recall.contains(task);
         if links.get(task, "claim").is_none() && (is_gone(entry) || is_wanted_back) {
             lines += &format!("ln -s recalled {task}.claim\n");
         }
         if links.get(task, "claim") == Some("started") && links.get(task, "end").is_none() && is_gone(entry) {
-            lines += &format!("ln -s lost {task}.end\n");
+            lines += &match watch.wish {
+                Wish::Cancel => format!("ln -s lost {task}.end\n"),
+                _ => format!(
+                    "[ -n \"$(find {task}.beat {task}.claim -newermt '-{SILENCE} seconds')\" ] || ln -s lost {task}.end\n"
+                ),
+            };
         }
     }
     lines
 }
 
+/// A task whose entry must be cancelled stays open unless it `is_cancelled`, or the entry would be left for ever.
 fn progress<'q>(
     watch: &Watch,
     queue: &Queue<'q>,
     links: &Links<'_>,
+    is_cancelled: bool,
     signals: &mut BTreeMap<Signal, Vec<&'q Entry>>,
 ) -> Progress {
     let mut progress = Progress::default();
     for (task, entry) in open_tasks(watch, queue) {
         let (claim, state) = (links.get(task, "claim"), entry.map(|entry| entry.state));
         let signal = match (claim, links.get(task, "end")) {
+            _ if entry.is_some()
+                && !is_cancelled
+                && (is_gone(entry) || claim == Some("recalled") || links.are_lost(watch)) =>
+            {
+                None
+            }
+            _ if links.are_lost(watch) => {
+                progress.ended.push((task, TaskOutcome::Lost));
+                Some(Signal::Cancel)
+            }
             (_, Some(end)) => {
                 progress.ended.push((task, outcome(end)));
                 (state == Some(EntryState::Stuck)).then_some(Signal::Cancel)
@@ -155,7 +190,7 @@ fn tidy(script: &mut Script, keep: &std::collections::BTreeSet<FiledId>) {
     script.put("kept", String::from_iter(keep.iter().map(|job| format!("./{job}\n"))).into_bytes());
     let days = Filed::MEMORY.as_secs() / (24 * 3600);
     script.add(format!(
-        "find . -maxdepth 1 -name '{}*' -mtime +{days} | grep -vxFf kept | xargs -r rm -rf || :",
+        "find . -maxdepth 1 -name '{}*' -mtime +{days} | grep -vxFf kept | xargs -r sh -c 'chmod -R u+w \"$@\"; rm -rf \"$@\"' sh || :",
         Filed::PREFIX
     ));
 }

@@ -1,20 +1,40 @@
-# shellcheck shell=sh disable=SC2154 # the broker sets updraft_*, and defines the job's steps in job.sh
+# shellcheck shell=sh disable=SC2154,SC2329 # the broker sets updraft_*, and writes job.sh, whose steps call these
 # Runs one task. Making a link is atomic, also on NFS: whoever makes N.claim decides whether task N starts, and
 # whoever makes N.end says how it ended. The exit status is always 0, as schedulers give meanings to others.
 cd "$updraft_batch" || exit 0
 UPDRAFT_TASK_ID=$(sed -n "$((updraft_index + 1))p" tasks)
+[ -n "$UPDRAFT_TASK_ID" ] || exit 0
 ln -s started "$UPDRAFT_TASK_ID.claim" 2>/dev/null || exit 0
 updraft_job=${updraft_batch%/batches/*}
 updraft_task=$updraft_job/tasks/$UPDRAFT_TASK_ID
 
 finish() {
     ln -s "$1" "$updraft_batch/$UPDRAFT_TASK_ID.end"
+    stop "$updraft_beat"
     exit 0
 }
 
+remove() { [ ! -e "$1" ] || { chmod -R u+w "$1"; rm -rf "$1"; }; }
+
 prepare() {
-    rm -rf "$updraft_task" && mkdir -p "$updraft_task/work" "$updraft_task/out" && cd "$updraft_task/work" &&
+    remove "$updraft_task" && mkdir -p "$updraft_task/work" "$updraft_task/out" && cd "$updraft_task/work" &&
         cp -Rs "$updraft_job/inputs/." . && stage_in 2>../stderr
+}
+
+family() {
+    echo "$1"
+    for child in $(pgrep -P "$1"); do family "$child"; done
+}
+
+# shellcheck disable=SC2046 # they are numbers
+stop() { kill -KILL $(family "$1") 2>/dev/null; }
+
+# Shows that the task lives, whatever a scheduler's list says.
+beat() {
+    while kill -0 $$; do
+        touch "$updraft_batch/$UPDRAFT_TASK_ID.beat"
+        sleep 10
+    done
 }
 
 # It counts its own sleeps, so that the time for which a task is suspended does not count.
@@ -27,7 +47,14 @@ enforce_limit() {
         kill -0 $$ || return
     done
     : >../late
-    kill -TERM "$(cat ../pid)" && sleep 10 && kill -KILL "$(cat ../pid)"
+    # shellcheck disable=SC2046 # they are numbers
+    set -- $(family "$(cat ../pid)")
+    kill -TERM "$@"
+    for _ in 1 2 3 4 5 6 7 8 9 10; do
+        ps -p "$*" || return
+        sleep 1
+    done
+    kill -KILL "$@"
 }
 
 keep() { # a name, or else a pattern
@@ -49,13 +76,17 @@ to_gfarm() { # directory
 
 # shellcheck source=/dev/null
 . ./job.sh
+# A job may signal its own process group.
+trap : TERM
+beat >/dev/null 2>&1 &
+updraft_beat=$!
 prepare || finish inputs
 enforce_limit >/dev/null 2>&1 &
 updraft_timer=$!
 (sh -c 'echo $PPID' >../pid && export UPDRAFT_TASK_ID && start) </dev/null >../stdout 2>>../stderr
 updraft_code=$?
-kill "$updraft_timer" 2>/dev/null
+if [ -e ../late ]; then wait "$updraft_timer"; else stop "$updraft_timer"; fi
 stage_out 2>>../stderr || [ $updraft_code != 0 ] || updraft_code=outputs
 [ ! -e ../late ] || updraft_code=late
-[ $updraft_code != 0 ] || { cd .. && rm -rf work; }
+[ $updraft_code != 0 ] || { cd .. && remove work; }
 finish $updraft_code
