@@ -155,7 +155,7 @@ pub struct Shipment {
     pub was_paused: bool,
     /// Its submit is known to have reached the cluster.
     pub has_arrived: bool,
-    /// Since when the cluster has shown the CPUs for one of its tasks free.
+    /// Since when the cluster has shown the CPUs for one of its tasks free, and started none.
     pub has_room_since: Option<Timestamp>,
     /// What the cluster says of those that wait, or why the submit failed.
     pub note: Option<String>,

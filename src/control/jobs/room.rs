@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Longer than a scheduler's cycle.
-const STALL: Duration = seconds(90);
+pub const STALL: Duration = seconds(90);
 
 /// Of a shipment's tasks that wait.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,17 +29,12 @@ pub enum Standing {
 impl Broker {
     pub(super) fn standing_of(&self, request: &Filed, job: &ClusterJob, it: &Shipment) -> Standing {
         let since = job.last_starts.get(&it.login.site).map_or(it.sent, |&start| start.max(it.sent));
-        match self.load_of(&it.login.site) {
-            _ if self.reservation_of(request, job).is_some() => Standing::Reserved,
-            _ if self.trouble_with(&it.login).is_some() => Standing::Unknown,
-            _ if it.waiting.is_empty() || self.now - since <= STALL => Standing::Moving,
-            Some(load)
-                if load.free_cpus >= shape_of(&request.filing).cpus
-                    && it.has_room_since.is_some_and(|at| self.now - at > STALL) =>
-            {
-                Standing::PassedOver
-            }
-            _ => Standing::Stuck,
+        match () {
+            () if self.reservation_of(request, job).is_some() => Standing::Reserved,
+            () if self.trouble_with(&it.login).is_some() => Standing::Unknown,
+            () if it.waiting.is_empty() || self.now - since <= STALL => Standing::Moving,
+            () if it.has_room_since.is_some_and(|at| self.now - at > STALL) => Standing::PassedOver,
+            () => Standing::Stuck,
         }
     }
 

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Broker, demand::shape_of};
+use super::{Broker, demand::shape_of, room::STALL};
 use crate::{
     control::{Action, Note, poll::doubled},
     model::*,
@@ -177,7 +177,11 @@ impl News {
             job.renewed = self.now;
         }
         self.has_changed |= (shipment.waiting.len(), shipment.running.len()) != (waiting, running);
-        shipment.has_room_since = shipment.has_room_since.or(Some(self.now)).filter(|_| self.has_room);
+        // One that has been passed over stays so while others take that room.
+        let is_passed_over = |since: &Timestamp| self.now - *since > STALL && shipment.waiting.len() == waiting;
+        let passed_over = shipment.has_room_since.filter(is_passed_over);
+        let fresh = shipment.has_room_since.filter(|_| shipment.waiting.len() == waiting).unwrap_or(self.now);
+        shipment.has_room_since = passed_over.or(self.has_room.then_some(fresh));
         shipment.note.clone_from(&progress.note);
         if shipment.waiting.len() + shipment.running.len() > 0 {
             job.shipments.insert(number, shipment);
