@@ -145,7 +145,19 @@ impl Broker {
             (view.load, view.next_load) = (load, began + seconds(1) + rest);
         }
         let free_cpus = view.load.map_or(0, |load| load.free_cpus);
+        let before = self.cpus_running_as(login);
         self.take_progress(login, shipments, free_cpus);
+        // Between two readings of the load, our own tasks' part in it is known.
+        let after = self.cpus_running_as(login);
+        let kept =
+            self.jobs.clusters.get_mut(&login.site).and_then(|view| view.load.as_mut()).filter(|_| load.is_none());
+        kept.into_iter()
+            .for_each(|load| load.free_cpus = (load.free_cpus + before).saturating_sub(after).min(load.cpus));
+    }
+
+    fn cpus_running_as(&self, login: &Login) -> u64 {
+        let own = self.shipments().filter(|(.., it)| it.login == *login);
+        own.map(|(request, _, it)| super::demand::shape_of(&request.filing).cpus * it.running.len()).sum()
     }
 
     /// As the account that has last worked.

@@ -70,8 +70,8 @@ keep() { # a name, or else a pattern
 }
 
 to_gfarm() { # directory
-    (cd ../out && find . -type d -exec sh -ec 'for it; do gfmkdir -p "$0/$it"; done' "$1" {} + &&
-        find . -type f -exec sh -ec 'for it; do gfreg "$it" "$0/$it"; done' "$1" {} +)
+    (cd ../out && find . -type d -exec sh -ec 'for it; do gfmkdir -p "$0${it#.}"; done' "$1" {} + &&
+        find . -type f -exec sh -ec 'for it; do gfreg "$it" "$0${it#.}"; done' "$1" {} +)
 }
 
 # shellcheck source=/dev/null
