@@ -1,7 +1,7 @@
 CLOUD ?= local
 # Debian's sid has HTCondor 25, and trixie has 23.9.
 TESTS = cargo test --locked --test e2e -- --test-threads 4
-SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh deploy/*/*.sh examples/*/*.sh scripts/*.sh src/pool/templates/*.sh src/site/cluster/scripts/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
+SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh deploy/*/*.sh examples/*/*.sh scripts/*.sh src/pool/templates/*.sh src/site/cluster/batch/scripts/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
 TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
 .PHONY: bench build demo lint package soak test test-all test-guest

@@ -138,9 +138,11 @@ async fn online(policy: Arc<Policy>, report: &mut Report) -> Option<Executor> {
     }
     for (name, cloud) in &clouds {
         if let Some((cluster, site)) = cloud.as_cluster().zip(policy.sites[name].cluster()) {
-            for account in std::collections::BTreeSet::from_iter(site.run_as.values()) {
-                let login = Login { site: name.clone(), account: account.clone() };
-                let seen = cluster.visit(&Visit { login, watches: Vec::new(), with_load: true, keep: None }).await;
+            for account in std::collections::BTreeSet::from_iter(site.accounts()) {
+                let login = Login { site: name.clone(), account: account.into() };
+                let seen = cluster
+                    .visit(&account.into(), &Visit { login, watches: Vec::new(), with_load: true, keep: None })
+                    .await;
                 let seen = seen.and_then(|seen| seen.load.context("it shows no load"));
                 report.add(format_args!("cluster {name} as {account}"), seen, |load| {
                     format!("{} of {} free", load.free_cpus, counted(load.cpus, "CPU"))

@@ -172,7 +172,7 @@ pub fn main() -> ExitCode {
 async fn run(Cli { config, json, command, client }: Cli) -> Result<ExitCode> {
     match command {
         Command::Client(command) => ask(&Client::new(client, &config, json).await?, command).await?,
-        Command::Job(command) => return job::run(&Client::new(client, &config, json).await?, command).await,
+        Command::Job(command) => return job::run(Client::new(client, &config, json), command, json).await,
         Command::Init(options) => init::run(&config, options, json).await?,
         Command::Man { directory } => std::fs::create_dir_all(&directory)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory))

@@ -74,12 +74,12 @@ pub async fn sites(client: &Client) -> Result<()> {
             let (ClusterLoad { cpus, free_cpus, queued, .. }, tasks) = (site.load?, site.tasks.as_ref()?);
             let [cpus, free, queued] = [cpus, free_cpus, queued].map(|count| count.to_string());
             let ours = Vec::from_iter(tasks.iter().map(|(state, count)| format!("{count} {state}")));
-            Some([site.name.to_string(), cpus, free, queued, ours.join(", ")])
+            Some([site.name.to_string(), label(&site.cluster_kind), cpus, free, queued, ours.join(", ")])
         });
         let sites = whole(["SITE", "WORKERS", "CPUS", "MEMORY", "GPUS", "BOOT", "STATE"], rows, "There is no site.");
         [sites]
             .into_iter()
-            .chain(table(["CLUSTER", "CPUS", "FREE", "QUEUED", "OUR TASKS"], clusters, usize::MAX))
+            .chain(table(["CLUSTER", "KIND", "CPUS", "FREE", "QUEUED", "OUR TASKS"], clusters, usize::MAX))
             .chain(table(["SITE", "FLAVOR", "SIZE", "PRICE"], flavors, usize::MAX))
             .chain(table(["SITE", "STORAGE"], storages, usize::MAX))
             .collect::<Vec<_>>()

@@ -39,7 +39,7 @@ pub enum Event {
     Space(SiteName, Reading<u64>),
     Visited(Login, Reading<Sighting>),
     /// With the shipment's number. `OverQuota` says that the job's inputs are too large.
-    Shipped(FiledId, u64, Result<(), SiteError>),
+    Shipped(FiledId, u64, Result<Receipt, SiteError>),
     /// With the id of the reservation that is there now.
     Booked(BookingCall, Reading<Option<String>>),
     Closed(String, Reading<()>),

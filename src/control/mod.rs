@@ -139,7 +139,7 @@ impl Broker {
             return Err(SiteRemoved(worker.offer.site.clone()));
         }
         let (requests, mut jobs) = (Requests::new(stored.requests, now), Jobs::default());
-        jobs.load(stored.jobs, &requests);
+        jobs.load(stored.jobs, stored.proxies, &requests);
         Ok(Self {
             sites: policy.sites.keys().map(|name| (name.clone(), SiteView::default())).collect(),
             trust: Trust::new(&policy),

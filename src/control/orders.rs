@@ -18,6 +18,12 @@ impl Broker {
             Order::File(filing, role) => self.file(*filing, by, role).map(|id| vec![id]),
             Order::Submit(jobs, who) => self.submit(jobs, &who),
             Order::PauseJob(id, is_paused) => none(self.pause_job(&id, is_paused, by)),
+            Order::Rerun(id) => none(self.rerun(&id, by)),
+            Order::Withdraw(id, tasks) => none(self.withdraw(&id, &tasks)),
+            Order::Delegate(proxy) => {
+                self.delegate(by, proxy);
+                Ok(Vec::new())
+            }
             Order::Cancel(id) => none(self.cancel(&id, by)),
             Order::Extend(id, more, role) => none(self.extend(&id, more, by, role)),
             Order::Drain(name) => none(self.dismiss(&name, Departure::Drained, by)),

@@ -14,6 +14,7 @@ const SCRIPT_ALERT: std::time::Duration = minutes(10);
 impl Broker {
     pub(super) fn pass(&mut self) {
         self.count_usage();
+        self.reckon_loads();
         self.advance_workers();
         self.advance_requests();
         self.watch_parts();

@@ -165,6 +165,7 @@ impl Broker {
                     ),
                 }
                 .into(),
+                cluster_kind: self.dialect_of(name),
                 load: self.load_of(name),
                 tasks: self.tasks_at(name),
                 flavors: flavors.collect(),

@@ -19,7 +19,7 @@ impl Broker {
         self.evictions = Evictions::new(stored.evictions, now);
         self.accounts = Accounts::new(stored.past_usage, stored.held, now);
         self.requests = super::requests::Requests::new(stored.requests, now);
-        self.jobs.load(stored.jobs, &self.requests);
+        self.jobs.load(stored.jobs, stored.proxies, &self.requests);
         (self.pauses, self.has_news) = (stored.pauses, true);
     }
 }

@@ -2,21 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-
 use super::Counters;
 use crate::{
     control::{Action, Call, Event, LONGEST_ACTION, Reading, Reply},
     data::Catalogs,
-    model::{Consignment, Created, Launch, MiB, SiteError, SiteErrorKind, SiteName, WorkerName},
+    model::{Created, Launch, SiteError, WorkerName},
     policy::{Policy, Recipe},
     pool::{Pool, directory},
-    site::{Clouds, Cluster},
+    site::Clouds,
     store::Store,
 };
-
-/// What one job takes from others passes through the broker's memory.
-const MOST_RELAYED: MiB = MiB(256);
 
 pub struct Executor {
     pub policy: Arc<Policy>,
@@ -76,11 +71,7 @@ impl Executor {
             Action::Clear(schedd, jobs) => Event::Cleared(schedd.clone(), reading(pool.clear(&schedd, &jobs).await)),
             Action::LookUp(name) => Event::Dataset(name.clone(), reading(self.catalogs.look_up(&name).await)),
             Action::ReadSpace(site) => Event::Space(site.clone(), reading(self.catalogs.free_space(&site).await)),
-            Action::Visit(visit) => {
-                let site = &visit.login.site;
-                let seen = async { self.cluster(site)?.visit(&visit).await };
-                Event::Visited(visit.login.clone(), reading(seen.await))
-            }
+            Action::Visit(visit) => Event::Visited(visit.login.clone(), reading(self.visit(&visit).await)),
             Action::Ship(it) => Event::Shipped(it.job.clone(), it.number, self.ship(&it).await),
             Action::Book(call) => {
                 let found = async { self.cluster(&call.site)?.book(&call).await }.await;
@@ -109,35 +100,6 @@ impl Executor {
                 Reply::Deleted(self.counters.time_call(&site, "delete", self.clouds[&site].delete(&server)).await)
             }
         }
-    }
-
-    pub fn cluster(&self, site: &SiteName) -> anyhow::Result<&Cluster> {
-        self.clouds
-            .get(site)
-            .and_then(|cloud| cloud.as_cluster())
-            .with_context(|| format!("there is no cluster {site}"))
-    }
-
-    async fn ship(&self, it: &Consignment) -> Result<(), SiteError> {
-        let unknown = |error: anyhow::Error| SiteError::unknown(format!("{error:#}"));
-        let cluster = self.cluster(&it.login.site).map_err(unknown)?;
-        let _turn = cluster.shipping.acquire().await;
-        let (mut archives, mut room) = (Vec::new(), (MOST_RELAYED.0 << 20) as usize);
-        for (name, fetch) in it.staging.iter().flatten() {
-            let archive = async { self.cluster(&fetch.login.site)?.fetch(fetch).await?.whole(room).await }.await;
-            let archive = archive.with_context(|| format!("cannot fetch {name}'s outputs")).map_err(unknown)?;
-            let too_large = format!("its inputs from other jobs are over {MOST_RELAYED}; pass them through Gfarm");
-            let archive = archive.ok_or(SiteError::new(SiteErrorKind::OverQuota, too_large))?;
-            room -= archive.len();
-            archives.push(archive);
-        }
-        let shipped = async {
-            let is_wanted = it.staging.is_some() && !it.description.uploads.is_empty();
-            let uploads = if is_wanted { self.store.uploads(&it.job).await? } else { Vec::new() };
-            ensure!(is_wanted != uploads.is_empty(), "its uploads are no longer stored");
-            cluster.ship(it, &uploads, archives).await
-        };
-        shipped.await.map_err(unknown)
     }
 
     pub async fn create(&self, launch: &Launch) -> Result<Created, SiteError> {

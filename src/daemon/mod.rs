@@ -2,6 +2,7 @@
 
 mod clerk;
 mod clock;
+mod clusters;
 mod counters;
 mod executor;
 mod journal;

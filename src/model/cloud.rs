@@ -84,6 +84,11 @@ pub struct Quota {
     pub used: Usage,
 }
 
+impl Quota {
+    /// Of a site that has none.
+    pub const NONE: Self = Self { limit: Usage::UNLIMITED, used: Usage::NONE };
+}
+
 /// A worker to create.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {

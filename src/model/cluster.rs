@@ -11,10 +11,58 @@ use utoipa::ToSchema;
 
 use super::*;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Login {
     pub site: SiteName,
+    /// At a gatekeeper the user whose proxy is used, and at another broker a group.
     pub account: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    Slurm,
+    GridEngine,
+    HtCondor,
+    Pbs,
+    Lsf,
+    Gram,
+    Opal,
+    /// Another broker.
+    Updraft,
+}
+
+impl Dialect {
+    /// Its jobs' files are in a directory that we can reach, under our own ids.
+    pub fn has_shell(self) -> bool {
+        !matches!(self, Self::Opal | Self::Updraft)
+    }
+
+    /// It suspends tasks, and makes those wait that it has no CPUs for. The others may start all that they are given.
+    pub fn has_scheduler(self) -> bool {
+        !matches!(self, Self::Gram | Self::Opal)
+    }
+}
+
+/// A user's X.509 proxy, with its key.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Proxy {
+    pub pem: String,
+    pub expires: Timestamp,
+}
+
+impl std::fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "a proxy until {}", self.expires)
+    }
+}
+
+/// What a cluster that does not know our tags calls a shipment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub id: Option<String>,
+    /// Where each task is a job of its own.
+    pub task_ids: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -48,6 +96,14 @@ pub struct Watch {
     pub number: u64,
     pub shipment: Shipment,
     pub wish: Wish,
+    pub description: Arc<JobDescription>,
+    /// Its first task started longer ago than the time limit.
+    pub is_overdue: bool,
+}
+
+/// A shipment's name on its cluster. It is unique, and finds the shipment after a lost reply.
+pub fn tag(job: &FiledId, number: u64) -> String {
+    format!("updraft-{job}-{number}")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +131,14 @@ pub struct Progress {
     pub has_dropped: bool,
     pub ended: Vec<(u32, TaskOutcome)>,
     pub note: Option<String>,
+    /// No task is left suspended.
+    pub has_resumed: bool,
+    /// Of a shipment whose reply was lost, and that has been found.
+    pub id: Option<String>,
+    /// It has not been found, and its submit is safe to repeat.
+    pub is_to_repeat: bool,
+    /// Nothing can show what has become of it.
+    pub is_untraceable: bool,
 }
 
 /// All that it takes to send a shipment.
@@ -90,7 +154,21 @@ pub struct Consignment {
     /// The scheduler's own id for it.
     pub reservation: Option<String>,
     /// Unless the inputs are there already: the outputs of other jobs, each with the directory that it goes into.
-    pub staging: Option<Vec<(String, Fetch)>>,
+    pub staging: Option<Vec<(String, Vec<Fetch>)>>,
+}
+
+impl Consignment {
+    /// All but `UPDRAFT_TASK_ID`.
+    pub fn environment(&self) -> BTreeMap<String, String> {
+        let name = self.description.name.as_deref().unwrap_or(&self.job);
+        let own = [("UPDRAFT_JOB_ID", &*self.job), ("UPDRAFT_JOB_NAME", name), ("UPDRAFT_SITE", &self.login.site)];
+        self.description
+            .environment
+            .clone()
+            .into_iter()
+            .chain(own.map(|(name, value)| (name.into(), value.into())))
+            .collect()
+    }
 }
 
 /// A part of what some tasks have written.
@@ -98,6 +176,9 @@ pub struct Consignment {
 pub struct Fetch {
     pub login: Login,
     pub job: FiledId,
+    /// Of their shipment's receipt.
+    pub id: Option<String>,
+    pub outputs: Vec<String>,
     pub tasks: TaskSet,
     pub part: OutputPart,
     /// Each task's files then have a directory, named by its index.

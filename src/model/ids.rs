@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 macro_rules! names {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Eq, Serialize, Deserialize, ToSchema)]
+        #[derive(Clone, Debug, Default, Eq, Serialize, Deserialize, ToSchema)]
         #[serde(transparent)]
         #[schema(value_type = String)]
         pub struct $name(Arc<str>);

@@ -37,6 +37,8 @@ pub struct JobDescription {
     /// Empty is all.
     pub sites: BTreeSet<SiteName>,
     pub reservation: Option<FiledId>,
+    /// The broker that has forwarded it. It is then not forwarded again, so there is no loop.
+    pub forwarded_by: Option<BrokerName>,
 }
 
 impl JobDescription {
@@ -53,6 +55,7 @@ impl JobDescription {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
+    /// With a `/` at its end it is a directory, and the content is tar archives.
     pub name: String,
     /// In base64.
     pub content: String,
@@ -68,8 +71,8 @@ pub struct Submission {
     pub uploads: Arc<[Upload]>,
 }
 
-/// Each task is in exactly one of `unsent`, a shipment's `waiting` or `running`, and `ends`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Each task is in exactly one of `unsent`, a shipment's `waiting` or `running`, `ends` and `given_back`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterJob {
     pub id: FiledId,
     pub description: Arc<JobDescription>,
@@ -79,6 +82,11 @@ pub struct ClusterJob {
     pub shipments: BTreeMap<u64, Shipment>,
     pub shipped: u64,
     pub ends: Vec<(Login, TaskOutcome, TaskSet)>,
+    /// For those that ended at a cluster with ids of its own, their shipment's.
+    pub receipts: RangeInclusiveMap<u32, String>,
+    /// Those that the broker which forwarded it wants back, and of those the ones that will never start here.
+    pub wanted_back: TaskSet,
+    pub given_back: TaskSet,
     /// How often each task has been tried again.
     pub retries: RangeInclusiveMap<u32, u32>,
     /// Where its inputs are.
@@ -95,38 +103,39 @@ pub struct ClusterJob {
 
 impl ClusterJob {
     pub fn new(id: FiledId, description: JobDescription) -> Self {
-        let (is_paused, shipments, shipped, ends, retries, staged, bounces, moves) = Default::default();
-        let (sources, last_starts, renewed) = Default::default();
-        let (unsent, description) = (description.tasks(), description.into());
-        Self {
-            id,
-            description,
-            is_paused,
-            unsent,
-            shipments,
-            shipped,
-            ends,
-            retries,
-            staged,
-            sources,
-            last_starts,
-            renewed,
-            bounces,
-            moves,
-        }
+        Self { id, unsent: description.tasks(), description: description.into(), ..Self::default() }
     }
 
     pub fn name(&self) -> &str {
         self.description.name.as_deref().unwrap_or(&self.id)
     }
 
-    /// Where each task that has started is, or was.
-    pub fn whereabouts(&self) -> RangeInclusiveMap<u32, &Login> {
-        let running =
-            self.shipments.values().flat_map(|it| it.running.ranges().map(|range| (range.clone(), &it.login)));
-        let ended =
-            self.ends.iter().flat_map(|(login, _, tasks)| tasks.ranges().map(move |range| (range.clone(), login)));
-        ended.chain(running).collect()
+    /// Where each task that has started is, or was, and under which id.
+    pub fn whereabouts(&self) -> RangeInclusiveMap<u32, (&Login, Option<&String>)> {
+        let mut places = RangeInclusiveMap::new();
+        for (login, _, tasks) in &self.ends {
+            for range in tasks.ranges() {
+                places.insert(range.clone(), (login, None));
+                for (its, id) in self.receipts.overlapping(range) {
+                    places.insert(*its.start().max(range.start())..=*its.end().min(range.end()), (login, Some(id)));
+                }
+            }
+        }
+        for Shipment { login, running, receipt, .. } in self.shipments.values() {
+            places.extend(running.ranges().map(|range| (range.clone(), (login, receipt.id.as_ref()))));
+        }
+        places
+    }
+
+    /// Those that are wanted back are given up as soon as no cluster has them.
+    pub fn give_back(&mut self) {
+        for task in self.wanted_back.iter() {
+            if self.unsent.remove(task) {
+                self.given_back.insert(task..=task);
+            }
+            let own = self.shipments.values_mut().filter(|shipment| shipment.waiting.contains(task));
+            own.for_each(|shipment| shipment.recall.insert(task..=task));
+        }
     }
 
     pub fn end_task(&mut self, task: u32, login: &Login, outcome: TaskOutcome) {
@@ -142,7 +151,7 @@ impl ClusterJob {
 }
 
 /// Tasks that go to a cluster as one native array. It is stored before it is sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shipment {
     pub login: Login,
     pub sent: Timestamp,
@@ -155,6 +164,11 @@ pub struct Shipment {
     pub was_paused: bool,
     /// Its submit is known to have reached the cluster.
     pub has_arrived: bool,
+    /// It is known not to have.
+    pub is_refused: bool,
+    pub is_untraceable: bool,
+    pub receipt: Receipt,
+    pub started: Option<Timestamp>,
     /// Since when the cluster has shown the CPUs for one of its tasks free, and started none.
     pub has_room_since: Option<Timestamp>,
     /// What the cluster says of those that wait, or why the submit failed.

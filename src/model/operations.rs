@@ -15,6 +15,12 @@ pub enum Order {
     Submit(Vec<Submission>, Principal),
     /// Pauses a job, or resumes it.
     PauseJob(FiledId, bool),
+    /// Sends those of a job's tasks again whose fate cannot be known.
+    Rerun(FiledId),
+    /// Of a forwarded job.
+    Withdraw(FiledId, TaskSet),
+    /// Sets or removes the asker's own.
+    Delegate(Option<Proxy>),
     Cancel(FiledId),
     Extend(FiledId, Duration, Role),
     Drain(WorkerName),

@@ -168,6 +168,17 @@ pub enum Reason {
         error: String,
     },
     JobPaused,
+    CannotSuspend {
+        site: SiteName,
+    },
+    /// The submitter has none, or it has expired.
+    NoProxy {
+        expired: Option<Timestamp>,
+    },
+    /// It may have run, and the site cannot be asked.
+    LostReply {
+        site: SiteName,
+    },
     /// The cluster has yet to grant its part.
     Booking {
         site: SiteName,
@@ -311,6 +322,21 @@ impl fmt::Display for Reason {
                 write!(f, "cluster {site} did not run it, and is tried again at {until}: {error}")
             }
             Self::Unreachable { site, error } => write!(f, "cluster {site} cannot be reached: {error}"),
+            Self::CannotSuspend { site } => {
+                write!(f, "the job is paused, but {site} cannot suspend tasks, so they go on")
+            }
+            Self::NoProxy { expired: None } => {
+                write!(f, "its submitter has given no X.509 proxy; run `updraft job proxy`")
+            }
+            Self::NoProxy { expired: Some(at) } => {
+                write!(f, "its submitter's X.509 proxy expired at {at}; run `updraft job proxy`")
+            }
+            Self::LostReply { site } => {
+                write!(
+                    f,
+                    "{site}'s answer to the launch was lost, so it may have run; `updraft job rerun` sends it again"
+                )
+            }
             Self::JobPaused => write!(f, "the job is paused"),
             Self::Booking { site } => write!(f, "cluster {site} has yet to grant the reservation"),
             Self::InReservation { request } => write!(f, "it waits for room and time in reservation {request}"),
@@ -342,6 +368,7 @@ mod tests {
                     "site": "main", "core_hours": 50_000, "flavor": "c8", "after": "no valid host", "request": "r-1a2b3c4d5e",
                     "start": 1_803_909_720_000_u64, "obstacle": "site main is full", "error": "`lots` is not a size",
                     "dataset": "juno:run7", "free": 20, "note": flag.then_some("Priority"),
+                    "expired": flag.then_some(1_803_909_720_000_u64),
                 });
                 let reason: Reason = serde_json::from_value(value).unwrap();
                 let subject = Subject::Jobs { schedd: "submit1".into(), first_job: Some("7.0".into()), shape: None };

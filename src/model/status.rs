@@ -132,6 +132,7 @@ pub struct SiteStatus {
     /// From intent to ready, as a moving average.
     pub boot_seconds: Option<u64>,
     pub storage: Option<StorageStatus>,
+    pub cluster_kind: Option<Dialect>,
     /// Of a cluster, as last read.
     pub load: Option<ClusterLoad>,
     /// Of a cluster: this broker's tasks there, by state.

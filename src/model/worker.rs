@@ -300,6 +300,8 @@ pub enum Write {
     Job(Arc<ClusterJob>),
     /// A job's, until it has ended. Empty removes them.
     Uploads(FiledId, Arc<[Upload]>),
+    /// A user's.
+    Proxy(String, Option<Proxy>),
     Pauses(Vec<Pause>),
     /// To be added to what is there.
     Spent(Account, Spent),
@@ -324,6 +326,8 @@ pub struct Stored {
     /// Those that are open or recent.
     pub requests: Vec<Filed>,
     pub jobs: Vec<ClusterJob>,
+    /// When each user's expires.
+    pub proxies: BTreeMap<String, Timestamp>,
     pub pauses: Vec<Pause>,
     /// Each group's core-hours on each day of the last year.
     pub held: BTreeMap<(GroupName, Day), f64>,

@@ -10,12 +10,14 @@ pub struct ClusterRoom {
     pub free: u64,
     /// Of the tasks that could go there.
     pub widest: u64,
+    /// Without one it may start all that it is given.
+    pub has_queue: bool,
 }
 
 impl ClusterRoom {
     /// One more wave. A cluster that others fill still gets some, or its fair share would never come.
     fn allowance(&self) -> u64 {
-        (self.busy + self.free).clamp(self.total / 8, self.total).max(2 * self.widest)
+        u64::from(self.has_queue) * (self.busy + self.free).clamp(self.total / 8, self.total).max(2 * self.widest)
     }
 
     pub fn limit(&self) -> u64 {

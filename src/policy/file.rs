@@ -206,6 +206,12 @@ pub struct Site {
     pub parallel_environment: Option<Line>,
     pub submit_options: Option<Vec<Line>>,
     pub max_time: Option<Span>,
+    pub contact: Option<Line>,
+    pub fork_contact: Option<Line>,
+    pub full_proxy: Option<bool>,
+    pub url: Option<Line>,
+    pub program: Option<Line>,
+    pub token_file: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]

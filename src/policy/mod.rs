@@ -28,7 +28,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 pub use api::{Api, Issuer, http_client, is_private, socket_in, spare_socket};
-pub use cluster::{ClusterSite, Dialect};
+pub use cluster::{ClusterSite, Gatekeeper, Service};
 pub use data::{DataPolicy, Gfarm, Home, Rucio, RucioLogin, Storage, StoragePlace};
 pub use database::{Database, Retention};
 pub use directory::{Doubt, UnixGroups};
@@ -147,7 +147,7 @@ impl SiteKind {
         match (self, other) {
             (Self::OpenStack(a), Self::OpenStack(b)) => (&a.cloud, &a.clouds_file) == (&b.cloud, &b.clouds_file),
             (Self::Local(a), Self::Local(b)) => a.directory == b.directory,
-            (Self::Cluster(a), Self::Cluster(b)) => (&a.ssh, &a.directory) == (&b.ssh, &b.directory),
+            (Self::Cluster(a), Self::Cluster(b)) => a.is_reached_like(b),
             _ => false,
         }
     }

@@ -192,7 +192,7 @@ fn refuse_keys_of_other_kinds(table: &str, site: &file::Site) -> Result<(), Prob
         ("script", site.script.is_some()),
         ("cloud", site.cloud.is_some()),
         ("clouds_file", site.clouds_file.is_some()),
-        ("cacert", site.cacert.is_some()),
+        ("cacert", site.cacert.is_some() && site.kind == Kind::Local),
         ("image", site.image.is_some()),
         ("network", site.network.is_some()),
         ("security_groups", site.security_groups.is_some()),
@@ -213,6 +213,12 @@ fn refuse_keys_of_other_kinds(table: &str, site: &file::Site) -> Result<(), Prob
         ("parallel_environment", site.parallel_environment.is_some()),
         ("submit_options", site.submit_options.is_some()),
         ("max_time", site.max_time.is_some()),
+        ("contact", site.contact.is_some()),
+        ("fork_contact", site.fork_contact.is_some()),
+        ("full_proxy", site.full_proxy.is_some()),
+        ("url", site.url.is_some()),
+        ("program", site.program.is_some()),
+        ("token_file", site.token_file.is_some()),
     ];
     if !matches!(site.kind, Kind::Cluster(_)) {
         refuse(table, &of_clusters, "only a cluster has this key; remove it")?;

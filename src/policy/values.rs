@@ -8,8 +8,8 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Attribute, Dialect, HostPattern, IdleGrace, Member, Preemption, User};
-use crate::model::{MiB, Stage, parse_duration};
+use super::{Attribute, HostPattern, IdleGrace, Member, Preemption, User};
+use crate::model::{Dialect, MiB, Stage, parse_duration};
 
 /// Reads each type through its `FromStr`, from a string or a number.
 macro_rules! from_text {
@@ -195,12 +195,10 @@ impl FromStr for Kind {
         match text.to_lowercase().as_str() {
             "openstack" => Ok(Self::OpenStack),
             "local" => Ok(Self::Local),
-            "slurm" => Ok(Self::Cluster(Dialect::Slurm)),
-            "gridengine" => Ok(Self::Cluster(Dialect::GridEngine)),
-            "htcondor" => Ok(Self::Cluster(Dialect::HtCondor)),
-            _ => Err(format!(
-                "unknown variant `{text}`, expected `openstack`, `local`, `slurm`, `gridengine` or `htcondor`"
-            )),
+            other => toml::Value::from(other).try_into().map(Self::Cluster).map_err(|_| {
+                let clusters = "`slurm`, `gridengine`, `htcondor`, `pbs`, `lsf`, `gram`, `opal` or `updraft`";
+                format!("unknown variant `{text}`, expected `openstack`, `local`, {clusters}")
+            }),
         }
     }
 }

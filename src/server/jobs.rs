@@ -14,11 +14,13 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     App, Page, Problem, Server,
     auth::require,
-    new_job::{MOST_UPLOADED, NewJob},
     page::Paging,
     requests::{Filter, idempotency_key},
 };
-use crate::model::*;
+use crate::{
+    jobfile::{MOST_UPLOADED, NewJob},
+    model::*,
+};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -27,13 +29,28 @@ pub struct NewJobs {
     jobs: Vec<NewJob>,
 }
 
+#[derive(Deserialize, IntoParams)]
+pub struct Keyed {
+    /// Only the first job that you submitted with this idempotency key.
+    key: Option<String>,
+}
+
 /// List jobs
-#[utoipa::path(get, path = "/jobs", operation_id = "list_jobs", params(Filter, Paging), responses((status = OK, body = Page<JobStatus>)))]
+#[utoipa::path(get, path = "/jobs", operation_id = "list_jobs", params(Filter, Keyed, Paging), responses((status = OK, body = Page<JobStatus>)))]
 pub async fn list(
     State(server): App,
+    Extension(who): Extension<Principal>,
+    Query(Keyed { key }): Query<Keyed>,
     Query(filter): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<JobStatus>>, Problem> {
+    if let Some(key) = key {
+        // A standby may not have heard of it yet.
+        server.require_leader()?;
+        let broker = server.broker();
+        let found = broker.job_with_key(&who.name, &key).and_then(|job| broker.job(&job.id).ok());
+        return Ok(Json(Page { items: Vec::from_iter(found.map(|job| job.status)), next: None }));
+    }
     server.page_of_requests(&filter, &paging, Filed::is_job, |broker, id| Ok(broker.job(id)?.status)).map(Json)
 }
 
@@ -104,6 +121,34 @@ pub async fn resume(
     server.change_job(id.into(), &who, |id| Order::PauseJob(id, false)).await
 }
 
+/// Send again the tasks whose launch got no answer, and that may have run (its submitter, or a manager)
+#[utoipa::path(post, path = "/jobs/{id}/rerun", operation_id = "rerun_job", responses((status = OK, body = JobDetail)))]
+pub async fn rerun(
+    State(server): App,
+    Extension(who): Extension<Principal>,
+    Path(id): Path<String>,
+) -> Result<Json<JobDetail>, Problem> {
+    server.change_job(id.into(), &who, Order::Rerun).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Withdrawal {
+    #[schema(value_type = String, example = "17-32")]
+    tasks: TaskSet,
+}
+
+/// Cancel tasks unless they have started, as a broker does to move them (its submitter, or a manager)
+#[utoipa::path(post, path = "/jobs/{id}/withdraw", operation_id = "withdraw_tasks", responses((status = OK, body = JobDetail)))]
+pub async fn withdraw(
+    State(server): App,
+    Extension(who): Extension<Principal>,
+    Path(id): Path<String>,
+    Json(Withdrawal { tasks }): Json<Withdrawal>,
+) -> Result<Json<JobDetail>, Problem> {
+    server.change_job(id.into(), &who, |id| Order::Withdraw(id, tasks)).await
+}
+
 #[derive(Deserialize, IntoParams)]
 pub struct Wanted {
     /// Such as `1-10,15`. The default is all that have started.
@@ -130,13 +175,10 @@ pub async fn output(
     let (turn, executor) = (server.streams.clone().try_acquire_owned().map_err(busy)?, server.executor());
     let answers = stream::iter(fetches).then(move |fetch| {
         let (executor, _turn) = (executor.clone(), &turn);
-        async move { executor.cluster(&fetch.login.site)?.fetch(&fetch).await }
-    });
-    let chunks = answers.map_ok(|answer| {
-        stream::try_unfold(answer, async |mut answer| anyhow::Ok(answer.next().await?.map(|chunk| (chunk, answer))))
+        async move { executor.fetch(&fetch).await }
     });
     // A failure before the first byte can still be told in words.
-    let mut chunks = Box::pin(chunks.try_flatten()).fuse();
+    let mut chunks = Box::pin(answers.try_flatten()).fuse();
     let first = chunks.try_next().await?;
     let body = Body::from_stream(stream::iter(first.map(Ok)).chain(chunks));
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body))

@@ -6,11 +6,11 @@ mod events;
 mod jobs;
 mod listen;
 mod metrics;
-mod new_job;
 mod oidc;
 mod operations;
 mod page;
 mod problem;
+mod proxies;
 mod reports;
 mod requests;
 mod sign_in;
@@ -28,9 +28,9 @@ use axum::{
     routing::get,
 };
 pub use listen::listen;
-pub use new_job::{GFARM, MOST_UPLOADED, NewJob};
 pub use page::Page;
 pub use problem::Problem;
+pub use proxies::Delegated;
 use serde_json::json;
 pub use sign_in::SignIn;
 pub use tokens::NewToken;
@@ -40,7 +40,7 @@ use utoipa::openapi::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{daemon::View, model::seconds, store::Store};
+use crate::{daemon::View, jobfile::MOST_UPLOADED, model::seconds, store::Store};
 
 const LARGEST_BODY: usize = 64 << 10;
 /// Uploads grow by a third in base64.
@@ -102,6 +102,9 @@ fn api() -> (Router<Arc<Server>>, openapi::OpenApi) {
         .routes(routes!(jobs::pause))
         .routes(routes!(jobs::resume))
         .routes(routes!(jobs::output))
+        .routes(routes!(jobs::rerun))
+        .routes(routes!(jobs::withdraw))
+        .routes(routes!(proxies::give, proxies::remove))
         .routes(routes!(operations::workers))
         .routes(routes!(operations::worker, operations::delete))
         .routes(routes!(operations::drain))

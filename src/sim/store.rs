@@ -71,7 +71,12 @@ impl Store {
                         .for_each(|is_going| _ = self.explained.remove(&(subject.clone(), is_going)));
                 }
             }
-            Write::Gone(..) | Write::Uploads(..) | Write::Token(..) | Write::Revoke(_) | Write::Prune(..) => {}
+            Write::Gone(..)
+            | Write::Uploads(..)
+            | Write::Proxy(..)
+            | Write::Token(..)
+            | Write::Revoke(_)
+            | Write::Prune(..) => {}
         }
     }
 }

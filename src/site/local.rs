@@ -153,11 +153,7 @@ impl Cloud for Local {
             .list()
             .map_err(|error| SiteError::unknown(format!("cannot list {}: {error}", self.site.directory.display())))?;
         let gone = known.iter().filter(|id| matches!(self.directory(id).try_exists(), Ok(false))).cloned().collect();
-        Ok(SiteReading {
-            servers,
-            gone,
-            quota: with_quota.then_some(Quota { limit: Usage::UNLIMITED, used: Usage::default() }),
-        })
+        Ok(SiteReading { servers, gone, quota: with_quota.then_some(Quota::NONE) })
     }
 
     async fn create(&self, worker: &Worker, _: &Recipe, boot: BootData) -> Result<Created, SiteError> {

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Context;
 use async_trait::async_trait;
-pub use cluster::Cluster;
+pub use cluster::{Caller, Chunks, Cluster, gather};
 pub use openstack::survey;
 
 use crate::{
@@ -40,7 +40,7 @@ pub trait Cloud: Send + Sync {
     async fn console(&self, server: &ServerId) -> Result<String, SiteError>;
 
     /// If it also runs jobs.
-    fn as_cluster(&self) -> Option<&Cluster> {
+    fn as_cluster(&self) -> Option<&dyn Cluster> {
         None
     }
 }
@@ -55,7 +55,7 @@ pub fn open(policy: &Arc<Policy>, identity: &Identity) -> anyhow::Result<Clouds>
                 Box::new(cloud.map_err(|error| error.context(format!("site {name}")))?)
             }
             SiteKind::Cluster(site) => {
-                Box::new(Cluster::new(name, site, policy, &identity.broker).with_context(|| format!("site {name}"))?)
+                cluster::open(name, site, policy, &identity.broker).with_context(|| format!("site {name}"))?
             }
             SiteKind::Local(site) => Box::new(local::Local::new(name, site, &identity.broker)),
         };

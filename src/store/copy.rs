@@ -8,7 +8,7 @@ use super::{Lock, Session, schema, url};
 use crate::policy::Database;
 
 /// Each with the types of its columns: integer, real or text.
-const TABLES: [(&str, &str); 12] = [
+const TABLES: [(&str, &str); 13] = [
     ("workers", "tt"),
     ("templates", "tttt"),
     ("failures", "tit"),
@@ -18,6 +18,7 @@ const TABLES: [(&str, &str); 12] = [
     ("requests", "tit"),
     ("jobs", "tt"),
     ("uploads", "tt"),
+    ("proxies", "tit"),
     ("usage", "ittrrrrrr"),
     ("events", "iittt"),
     ("tokens", "ttt"),

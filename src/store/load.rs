@@ -31,7 +31,9 @@ impl Session {
             let held =
                 query_as("SELECT group_name, day, SUM(held) FROM usage WHERE day >= $1 GROUP BY group_name, day");
             let held: Vec<(String, i64, f64)> = held.bind(Day::of(now).0 - 366).fetch_all(&mut *connection).await?;
+            let proxies: Vec<(String, i64)> = query_as("SELECT owner, expires_at FROM proxies").fetch_all(&mut *connection).await?;
             Ok(Stored {
+ proxies: proxies.into_iter().map(|(owner, at)| (owner, Timestamp(at))).collect(),
                 workers: parse_all(workers.fetch_all(&mut *connection).await?)?,
                 templates: templates(connection).await?,
                 failures: parse_all(failures.fetch_all(&mut *connection).await?.into_iter().rev().collect())?,

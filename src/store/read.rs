@@ -75,6 +75,11 @@ impl Store {
         Ok(parse_all(timely(select.fetch_all(&self.0)).await?)?.pop().unwrap_or_default())
     }
 
+    pub async fn proxy(&self, owner: &str) -> Result<Option<Proxy>> {
+        let select = query_scalar("SELECT record FROM proxies WHERE owner = $1").bind(text(owner));
+        Ok(parse_all(timely(select.fetch_all(&self.0)).await?)?.pop())
+    }
+
     pub async fn evictions_of(&self, job: &JobId) -> Result<Vec<Eviction>> {
         let select = query_scalar("SELECT record FROM evictions WHERE schedd = $1 AND job = $2 ORDER BY evicted_at");
         parse_all(timely(select.bind(text(&job.schedd)).bind(&job.id).fetch_all(&self.0)).await?)

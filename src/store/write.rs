@@ -8,11 +8,12 @@ use super::{Session, text};
 use crate::model::*;
 
 /// Each table with its time, and what else a row needs in order to go.
-const PRUNING: [(&str, &str, &str); 5] = [
+const PRUNING: [(&str, &str, &str); 6] = [
     ("failures", "failed_at", "TRUE"),
     ("evictions", "evicted_at", "is_open = 0"),
     ("gone_workers", "gone_at", "TRUE"),
     ("requests", "ended_at", "TRUE"),
+    ("proxies", "expires_at", "TRUE"),
     // The last one stays, so that numbers never start again.
     ("events", "happened_at", "number < (SELECT MAX(number) FROM events)"),
 ];
@@ -97,6 +98,13 @@ fn statement(write: &Write) -> Result<Query<'static, Any, AnyArguments>> {
         }
         Write::Uploads(id, files) if files.is_empty() => query("DELETE FROM uploads WHERE id = $1").bind(&**id),
         Write::Uploads(id, files) => query("INSERT INTO uploads VALUES ($1, $2)").bind(&**id).bind(json(files)?),
+        Write::Proxy(owner, None) => query("DELETE FROM proxies WHERE owner = $1").bind(text(owner)),
+        Write::Proxy(owner, Some(proxy)) => {
+            query("INSERT INTO proxies VALUES ($1, $2, $3) ON CONFLICT (owner) DO UPDATE SET expires_at = $2, record = $3")
+                .bind(text(owner))
+                .bind(proxy.expires.0)
+                .bind(json(proxy)?)
+        }
         Write::Spent((day, group, site), spent) => {
             let add = query(
                 "INSERT INTO usage VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (day, group_name, site) DO UPDATE \

@@ -57,7 +57,12 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
         ("get", "jobs/{id}/output", 3, none.clone()),
         ("post", "jobs/{id}/pause", 3, none.clone()),
         ("post", "jobs/{id}/resume", 3, none.clone()),
+        ("post", "jobs/{id}/rerun", 3, none.clone()),
+        ("post", "jobs/{id}/withdraw", 3, json!({ "tasks": "2" })),
         ("delete", "jobs/{id}", 3, none.clone()),
+        // A member of any group may give one, and this is none.
+        ("post", "proxy", 0, json!({ "pem": "" })),
+        ("delete", "proxy", 1, none.clone()),
         ("post", "workers/{name}/drain", 3, none.clone()),
         ("post", "workers/{name}/keep", 4, hour),
         ("delete", "workers/{name}", 4, none.clone()),
@@ -86,6 +91,8 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
             let reply = if token.is_empty() { call } else { call.bearer_auth(token) }.send().unwrap();
             let expected = match *rank {
                 0 => 401..=401,
+                _ if least == 0 && *who == "a viewer" => 403..=403,
+                _ if least == 0 => 422..=422,
                 rank if rank < least => 403..=403,
                 _ => 200..=204,
             };
@@ -94,8 +101,11 @@ fn every_route_is_open_to_its_roles_and_to_no_other() {
         }
     }
     let events = world.cli(ROOT, "events -n 1000 --json", 0);
-    let authors: BTreeSet<_> =
-        events.lines().filter_map(|line| Some(line.parse::<Value>().unwrap()["by"].as_str()?.to_owned())).collect();
+    let authors: BTreeSet<_> = events
+        .lines()
+        .filter(|line| !line.contains("their proxy"))
+        .filter_map(|line| Some(line.parse::<Value>().unwrap()["by"].as_str()?.to_owned()))
+        .collect();
     assert_eq!(Vec::from_iter(authors), ["root", "token admin", "token manager", "token member", ALICE]);
 
     let stored = ["updraft.db", "updraft.db-wal"].map(|name| fs::read(world.path(name)).unwrap()).concat();
@@ -179,6 +189,6 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
         run.current_dir(world.path(""))
             .args(["run", &world.url("/api/v1/openapi.json"), "-H", &header])
             .args(options.split(' '));
-        assert_says(&succeed(&mut run, ""), &["Tested: 32"]);
+        assert_says(&succeed(&mut run, ""), &["Tested: 36"]);
     }
 }

@@ -46,3 +46,22 @@ fn parts_on_two_clusters_are_all_made_or_none_and_tasks_start_in_them_together()
     assert!(world.numbers_in("starts")[0] >= start.0 as u64 / 1000);
     wait_until("the job's own parts to be released", || reservations(&world) == 0);
 }
+
+#[test]
+fn pbs_and_lsf_reserve_deny_and_release_as_their_manuals_have_it() {
+    for kind in ["pbs", "lsf"] {
+        let mut world = World::for_clusters();
+        world.serve_sites(&(world.cluster(kind, 4) + "reserve_as = 'root'\n"));
+        let add = format!("request add --group juno --for 1h --start +1h --on {kind}=");
+        assert_says(&world.cli(ROOT, &format!("{add}64"), 1), &["has not granted its part"]);
+        let id = world.json::<RequestStatus>(ROOT, &format!("{add}2")).request.id;
+        let job = world.job(&format!("--reservation {id} --time 10m"), "true");
+        let in_slurm = |line: &str| {
+            succeed(world.command("sh").env("SLURM_CONF", world.path("slurm/slurm.conf")).args(["-c", line]), "")
+        };
+        wait_until("its task to wait in it", || in_slurm("squeue -ho %v") == format!("updraft-{id}\n"));
+        world.cli(ROOT, &format!("request cancel {id}"), 0);
+        assert_eq!(world.ended_job(&job).status.state, TaskState::Failed);
+        wait_until("its release", || !in_slurm("scontrol show res").contains("updraft"));
+    }
+}

@@ -2,7 +2,8 @@
 # Real clusters on loopback, and an sshd in front of them. It needs root, and keeps its state in LAB_DIR.
 #
 #   clusters.sh install
-#   clusters.sh up KIND CPUS    start slurm, gridengine or htcondor, and print the keys of its site
+#   clusters.sh up KIND CPUS    start slurm, gridengine, htcondor or gram, or Slurm behind stand-ins for pbs or
+#                               lsf, and print the keys of its site. A gatekeeper's jobs run as LAB_GRAM_USER.
 #   clusters.sh sshd            start an sshd that lets any account in with one key, and print the keys for that
 #   clusters.sh halt | resume   stop and start Slurm's controller
 #   clusters.sh down
@@ -17,13 +18,18 @@ quietly() { "$@" </dev/null >>"$LAB_DIR/clusters.log" 2>&1 || die "$* failed: $(
 other_pool() { LAB_DIR=$LAB_DIR/htcondor "$lab/condor.sh" "$@"; }
 
 up() {
-    local port
-    port=$(free_port 10)
+    local port name path=$CONDOR_PREFIX/bin:/usr/bin:/bin
+    port=$(free_port 20)
     echo "kind = '$1'"
     case $1 in
-    slurm)
+    slurm | pbs | lsf)
         LAB_SLURM_PORT=$port LAB_SLURM_CPUS=$2 quietly "$lab/slurm.sh" up
         echo "environment.SLURM_CONF = '$LAB_DIR/slurm/slurm.conf'"
+        if [[ $1 != slurm ]]; then
+            install -D "$lab/standins.py" "$LAB_DIR/standins/all"
+            for name in $("$LAB_DIR/standins/all"); do ln -sf all "$LAB_DIR/standins/$name"; done
+            path=$LAB_DIR/standins:$path
+        fi
         ;;
     gridengine)
         export LAB_SGE_PORT=$port
@@ -38,9 +44,15 @@ up() {
         quietly other_pool worker node1 "$2" 16000 "$LAB_DIR/htcondor.conf"
         echo "environment.CONDOR_CONFIG = '$LAB_DIR/htcondor/cm/condor_config'"
         ;;
+    gram)
+        export LAB_GRAM_PORT=$port
+        quietly "$lab/gram.sh" up
+        "$lab/gram.sh" env >"$LAB_DIR/gram.env"
+        printf '%s\n' "contact = 'localhost:$port/jobmanager:/O=Lab/CN=localhost'" "limit.cpus = $2"
+        ;;
     *) die "there is no cluster of the kind $1" ;;
     esac
-    echo "environment.PATH = '$CONDOR_PREFIX/bin:/usr/bin:/bin'"
+    echo "environment.PATH = '$path'"
 }
 
 start_sshd() {
@@ -63,11 +75,13 @@ down() {
     [[ ! -s $ssh/pid ]] || kill "$(<"$ssh/pid")"
     [[ ! -d $LAB_DIR/slurm ]] || "$lab/slurm.sh" down
     [[ ! -e $LAB_DIR/gridengine.port ]] || LAB_SGE_PORT=$(<"$LAB_DIR/gridengine.port") "$lab/gridengine.sh" down
+    [[ ! -d $LAB_DIR/gram ]] || "$lab/gram.sh" down
     [[ ! -d $LAB_DIR/htcondor ]] || other_pool down
 }
 
 case ${1:-} in
-install) "$lab/slurm.sh" install && "$lab/gridengine.sh" install && install_packages openssh-server openssh-client ;;
+install) "$lab/slurm.sh" install && "$lab/gridengine.sh" install && "$lab/gram.sh" install &&
+    install_packages openssh-server openssh-client ;;
 up) up "$2" "$3" ;;
 sshd) start_sshd ;;
 halt | resume) quietly "$lab/slurm.sh" "$1" ;;

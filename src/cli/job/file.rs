@@ -1,25 +1,52 @@
 //! Jobs from a file or from flags, with the submitter's own files read into them.
 
-use std::{collections::BTreeMap, io::Read, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    collections::BTreeSet,
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::Deserialize;
+use serde_json::json;
 
 use crate::{
-    cli::request::local_time,
+    cli::{request::local_time, table::plain},
+    jobfile::{self, Format, GFARM, Loss, MOST_UPLOADED, NewJob},
     model::Upload,
-    server::{GFARM, MOST_UPLOADED, NewJob},
 };
 
-const LARGEST_FILE: u64 = 16 << 20;
+fn load(path: &Path) -> Result<(Vec<NewJob>, Vec<Loss>)> {
+    let bytes = read(path, jobfile::LARGEST_FILE)?.with_context(|| format!("{} is over 16 MiB", path.display()))?;
+    jobfile::read(bytes).with_context(|| format!("cannot use {}", path.display()))
+}
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Several {
-    /// For those that name none.
-    group: Option<String>,
-    job: BTreeMap<String, toml::Spanned<NewJob>>,
+fn tell(losses: &[Loss]) {
+    BTreeSet::from_iter(losses.iter().map(|loss| plain(&loss.what)))
+        .iter()
+        .for_each(|what| eprintln!("no equivalent: {what}"));
+}
+
+pub fn convert(path: &Path, format: Format, is_json: bool) -> Result<()> {
+    let (jobs, mut losses) = load(path)?;
+    let (text, more) = jobfile::write(&jobs, format)?;
+    losses.extend(more);
+    tell(&losses);
+    let named = Vec::from_iter(losses.iter().map(|loss| &loss.what));
+    crate::cli::print(if is_json {
+        json!({ "text": text, "no_equivalent": named }).to_string()
+    } else {
+        text.trim_end().into()
+    });
+    Ok(())
+}
+
+/// From where Globus's own tools take it, unless a file is named.
+pub fn proxy(named: Option<PathBuf>) -> Result<String> {
+    let path = named.unwrap_or(format!("/tmp/x509up_u{}", nix::unistd::getuid()).into());
+    let bytes = read(&path, 60_000)?.with_context(|| format!("{} is too large for a proxy", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 /// Beside a file, the flags may only name the group.
@@ -29,8 +56,14 @@ pub fn jobs(file: Option<&Path>, flags: NewJob) -> Result<Vec<NewJob>> {
         Some(path) => {
             let only_group = NewJob { group: flags.group.clone(), ..NewJob::default() };
             ensure!(flags == only_group, "give a file or flags, not both; a command comes after `--`");
-            let text = read(path, LARGEST_FILE)?.with_context(|| format!("{} is over 16 MiB", path.display()))?;
-            let jobs = parse(text).with_context(|| format!("cannot use {}", path.display()))?;
+            let (jobs, losses) = load(path)?;
+            tell(&losses);
+            let advice = "remove that, or mend what `updraft job convert --to toml` makes of the file";
+            ensure!(
+                losses.iter().all(|loss| loss.is_harmless),
+                "the job would not do what {} says; {advice}",
+                path.display()
+            );
             let in_group = |job: NewJob| NewJob { group: flags.group.clone().or(job.group), ..job };
             (jobs.into_iter().map(in_group).collect(), path.parent().unwrap_or(path))
         }
@@ -56,38 +89,4 @@ fn read(path: &Path, most: u64) -> Result<Option<Vec<u8>>> {
     let mut content = Vec::new();
     let length = std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut content));
     Ok((length.with_context(|| format!("cannot read {}", path.display()))? as u64 <= most).then_some(content))
-}
-
-fn parse(bytes: Vec<u8>) -> Result<Vec<NewJob>> {
-    // A carriage return kept in a script would break it.
-    let text =
-        String::from_utf8(bytes).context("save it as UTF-8")?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    if !text.parse::<toml::Table>()?.contains_key("job") {
-        return Ok(vec![toml::from_str(&text)?]);
-    }
-    let Several { group, job } = toml::from_str(&text)?;
-    let mut jobs = Vec::from_iter(job);
-    jobs.sort_by_key(|(_, job)| job.span().start);
-    let named = jobs.into_iter().map(|(name, job)| {
-        let job = job.into_inner();
-        ensure!(job.name.is_none(), "job {name} is named by its table; remove its `name`");
-        Ok(NewJob { name: Some(name), group: job.group.or(group.clone()), ..job })
-    });
-    named.collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_saved_on_windows_gives_the_same_jobs_and_a_wrong_key_is_named_with_its_line() {
-        let text =
-            "group = 'juno'\n[job.z]\nscript = \"\"\"\na\nb\n\"\"\"\n[job.a]\ncommand = ['true']\nafter = ['z']\n";
-        let clean = parse(text.into()).unwrap();
-        assert_eq!(Vec::from_iter(clean.iter().flat_map(|job| job.name.as_deref())), ["z", "a"]);
-        assert_eq!(parse(format!("\u{feff}{}", text.replace('\n', "\r\n")).into()).unwrap(), clean);
-        let error = format!("{:#}", parse("group = 'juno'\nCommand = ['true']".into()).unwrap_err());
-        assert!(error.contains("line 2") && error.contains("unknown field `Command`"), "{error}");
-    }
 }

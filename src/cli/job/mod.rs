@@ -17,7 +17,11 @@ use super::{
     request::{POLL, assignment, progress_bar},
     table::{plain, table, whole},
 };
-use crate::{model::*, server::NewJob};
+use crate::{
+    jobfile::{Format, NewJob},
+    model::*,
+    server::Delegated,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -62,11 +66,29 @@ With --wait, the exit status is the highest exit code of a task, or 1 if a job h
     Resume { id: String },
     /// End a job and its running tasks
     Cancel { id: String },
+    /// Send again the tasks whose launch at an Opal site got no answer. They may then run twice
+    Rerun { id: String },
+    /// Give the broker your X.509 proxy, with which your jobs go to gatekeepers
+    Proxy {
+        /// [default: the one that grid-proxy-init has made]
+        #[arg(env = "X509_USER_PROXY")]
+        file: Option<PathBuf>,
+        /// Have the broker forget it
+        #[arg(long)]
+        remove: bool,
+    },
+    /// Translate a file between RSL, GT4's XML and TOML, and name what has no equivalent
+    #[command(after_help = "Example:\n  updraft job convert old.rsl --to toml >job.toml")]
+    Convert {
+        file: PathBuf,
+        #[arg(long, ignore_case = true)]
+        to: Format,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct Submit {
-    /// A TOML file with one job, or with a table [job.NAME] for each of several
+    /// One job or several, in TOML, RSL or GT4's XML
     file: Option<PathBuf>,
     #[command(flatten)]
     job: NewJob,
@@ -87,8 +109,23 @@ pub struct Submit {
     to: Option<PathBuf>,
 }
 
-pub async fn run(client: &Client, command: Command) -> Result<ExitCode> {
+pub async fn run(connect: impl Future<Output = Result<Client>>, command: Command, is_json: bool) -> Result<ExitCode> {
+    if let Command::Convert { file, to } = command {
+        return file::convert(&file, to, is_json).map(|()| ExitCode::SUCCESS);
+    }
+    let client = &connect.await?;
     let (job, waits): (JobDetail, _) = match command {
+        Command::Convert { .. } => unreachable!("it needs no daemon"),
+        Command::Proxy { remove: true, .. } => {
+            return client.send(client.request(Method::DELETE, &["proxy"])).await.map(|_| ExitCode::SUCCESS);
+        }
+        Command::Proxy { file, .. } => {
+            let given: Delegated = client.post(&["proxy"], json!({ "pem": file::proxy(file)? })).await?;
+            return client
+                .show(&given, |it| format!("The broker has your proxy until {}.", it.expires))
+                .map(|()| ExitCode::SUCCESS);
+        }
+        Command::Rerun { id } => (client.post(&["jobs", &id, "rerun"], json!({})).await?, false),
         Command::Submit(options) => return submit(client, *options).await,
         Command::List { group, all } => {
             let jobs = client.list("jobs", &[("group", group), ("ended", Some(all.to_string()))]).await?;

@@ -65,8 +65,9 @@ impl Broker {
             else {
                 return invalid(format!("there is no cluster {name}"));
             };
-            let accounts = [self.policy.account(cluster, group, &request.by), cluster.run_as.get(&**group)];
-            let accounts = std::collections::BTreeSet::from_iter(accounts.into_iter().flatten().cloned());
+            let accounts =
+                [self.policy.account(cluster, group, &request.by), cluster.run_as.get(&**group).map(String::as_str)];
+            let accounts = std::collections::BTreeSet::from_iter(accounts.into_iter().flatten().map(String::from));
             if cluster.reserve_as.is_none() {
                 return invalid(format!("cluster {name} takes no reservations, as it has no `reserve_as`"));
             } else if accounts.is_empty() || !site.is_open_to(home) {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::Broker;
+use super::{Broker, demand::shape_of};
 use crate::{
     control::{
         Action, Reading,
@@ -36,14 +36,51 @@ impl Broker {
         self.jobs.clusters.get(site)?.load
     }
 
+    pub(in crate::control) fn dialect_of(&self, site: &SiteName) -> Option<Dialect> {
+        Some(self.policy.sites.get(site)?.cluster()?.dialect)
+    }
+
+    fn lack_of_proxy(&self, login: &Login) -> Option<Reason> {
+        let expires = self.jobs.proxies.get(&login.account).copied();
+        let is_lacking = self.dialect_of(&login.site) == Some(Dialect::Gram) && expires <= Some(self.now);
+        is_lacking.then_some(Reason::NoProxy { expired: expires })
+    }
+
+    /// A gatekeeper tells nothing of its load, so its CPUs are the site's limit, and only ours are taken.
+    pub(in crate::control) fn reckon_loads(&mut self) {
+        for (site, _) in self.policy.clone().clusters().filter(|(_, cluster)| cluster.dialect == Dialect::Gram) {
+            let own = self.shipments().filter(|(.., it)| it.login.site == *site);
+            let [running, queued] = own.fold([0, 0], |[running, queued], (request, _, it)| {
+                [running + shape_of(&request.filing).cpus * it.running.len(), queued + it.waiting.len()]
+            });
+            let (cpus, largest) = (self.policy.sites[site].limit.cpus, Usage { gpus: 0, ..Usage::UNLIMITED }.into());
+            let load = ClusterLoad {
+                cpus,
+                free_cpus: cpus.saturating_sub(running),
+                queued,
+                largest,
+                max_seconds: None,
+                most_tasks: 20,
+            };
+            self.jobs.clusters.entry(site.clone()).or_default().load = Some(load);
+        }
+    }
+
+    /// Why a shipment's tasks are unknown, if they are.
+    pub(super) fn doubt_about_shipment(&self, it: &Shipment) -> Option<Reason> {
+        it.is_untraceable
+            .then(|| Reason::LostReply { site: it.login.site.clone() })
+            .or_else(|| self.trouble_with(&it.login))
+    }
+
     pub(super) fn poll_of(&self, login: &Login) -> Option<&Poll> {
         self.jobs.clusters.get(&login.site)?.polls.get(&login.account)
     }
 
-    /// Why its tasks are unknown, if they are.
-    pub(super) fn trouble_with(&self, login: &Login) -> Option<Reason> {
+    fn trouble_with(&self, login: &Login) -> Option<Reason> {
         let error = match self.poll_of(login) {
-            _ if !self.policy.clusters().any(|(name, _)| *name == login.site) => "it is no longer configured".into(),
+            _ if let Some(reason) = self.lack_of_proxy(login) => return Some(reason),
+            _ if self.dialect_of(&login.site).is_none() => "it is no longer configured".into(),
             Some(poll) if poll.is_failing(self.now) => {
                 poll.status(String::new(), self.now).error.unwrap_or("it does not answer".into())
             }
@@ -69,6 +106,7 @@ impl Broker {
                 logins.extend(self.logins_for(&request.filing, &job.description, &request.by).into_iter().flatten());
             }
         }
+        logins.retain(|login| self.lack_of_proxy(login).is_none());
         logins
     }
 
@@ -80,14 +118,16 @@ impl Broker {
             let is_here =
                 |waiting: &Waiting| matches!(&waiting.reason, Reason::ClusterBusy { site: its } if its == site);
             let is_wanted = self.waiting.iter().any(is_here);
-            let busy = BTreeSet::from_iter(busy.iter().filter(|login| login.site == *site).map(|login| &login.account));
-            let mapped = Vec::from_iter(cluster.run_as.values().take(if is_live { usize::MAX } else { 1 }));
+            let busy =
+                BTreeSet::from_iter(busy.iter().filter(|login| login.site == *site).map(|login| &*login.account));
+            let mapped = Vec::from_iter(cluster.accounts().take(if is_live { usize::MAX } else { 1 }));
             let view = self.jobs.clusters.entry(site.clone()).or_default();
-            view.polls
-                .retain(|account, poll| busy.contains(account) || mapped.contains(&account) || poll.is_under_way());
+            view.polls.retain(|account, poll| {
+                busy.contains(&**account) || mapped.contains(&&**account) || poll.is_under_way()
+            });
             // One that works tells the load. The rest are only tidied, so a broken login is not tried all day.
-            let works = |account: &&String| view.polls.get(*account).is_none_or(|poll| !poll.is_failing(now));
-            let scout = busy.iter().chain(&mapped).copied().find(works).or(mapped.first().copied()).cloned();
+            let works = |account: &&str| view.polls.get(*account).is_none_or(|poll| !poll.is_failing(now));
+            let scout = busy.iter().chain(&mapped).copied().find(works).or(mapped.first().copied());
             let brisk =
                 ((now - view.changed_at) / 8).clamp(seconds(1), seconds(15)).max(seconds(1) / 4 * busy.len() as u32);
             let mut accounts = Vec::from_iter(BTreeSet::from_iter(busy.iter().chain(&mapped).copied()));
@@ -95,15 +135,15 @@ impl Broker {
                 .sort_by_key(|&account| (!busy.contains(account), view.polls.get(account).and_then(|it| it.answered)));
             let turns = VISITS_AT_ONCE.saturating_sub(view.polls.values().filter(|poll| poll.is_under_way()).count());
             let due = accounts.into_iter().filter(|&account| {
-                let poll = view.polls.entry(account.clone()).or_default();
-                match (busy.contains(account), Some(account) == scout.as_ref()) {
+                let poll = view.polls.entry(account.into()).or_default();
+                match (busy.contains(account), Some(account) == scout) {
                     (true, _) => poll.start_after(brisk.max(2 * poll.cost()), now),
                     (_, true) => poll.start_after(if is_wanted { seconds(5) } else { QUIET_INTERVAL }, now),
                     _ => poll.answered.is_none_or(|at| now - at > DAY) && poll.start_after(Duration::ZERO, now),
                 }
             });
             for account in Vec::from_iter(due.take(turns)) {
-                let visit = self.plan_visit(Login { site: site.clone(), account: account.clone() });
+                let visit = self.plan_visit(Login { site: site.clone(), account: account.into() });
                 self.effects.actions.push(Action::Visit(visit));
             }
         }
@@ -125,7 +165,14 @@ impl Broker {
             };
             let own = job.shipments.iter().filter(|(_, shipment)| shipment.login == login);
             let sent = own.filter(|&(&number, _)| !self.jobs.sending.contains(&(job.id.clone(), number)));
-            watches.extend(sent.map(|(&number, it)| Watch { job: job.id.clone(), number, shipment: it.clone(), wish }));
+            watches.extend(sent.map(|(&number, it)| Watch {
+                job: job.id.clone(),
+                number,
+                shipment: it.clone(),
+                wish,
+                description: job.description.clone(),
+                is_overdue: it.started.is_some_and(|at| self.now - at > seconds(job.description.seconds)),
+            }));
         }
         let with_load = watches.is_empty() || self.jobs.clusters[&login.site].next_load <= self.now;
         Visit { login, watches, with_load, keep }
@@ -157,7 +204,7 @@ impl Broker {
 
     fn cpus_running_as(&self, login: &Login) -> u64 {
         let own = self.shipments().filter(|(.., it)| it.login == *login);
-        own.map(|(request, _, it)| super::demand::shape_of(&request.filing).cpus * it.running.len()).sum()
+        own.map(|(request, _, it)| shape_of(&request.filing).cpus * it.running.len()).sum()
     }
 
     /// As the account that has last worked.

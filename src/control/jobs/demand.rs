@@ -46,7 +46,8 @@ impl Broker {
                     Err(format!("a task at {name} may have {}", dimension.amount(most)))
                 }
                 (.., Some(most)) => Err(format!("a task at {name} may take {}", roughly(most))),
-                (Some(account), ..) => Ok(Login { site: name.clone(), account: account.clone() }),
+                _ if let Some(obstacle) = cluster.obstacle_to(job) => Err(format!("{name} {obstacle}")),
+                (Some(account), ..) => Ok(Login { site: name.clone(), account: account.into() }),
             }
         });
         let (logins, obstacles): (Vec<_>, Vec<_>) = answers.partition(Result::is_ok);
@@ -56,6 +57,10 @@ impl Broker {
             (true, true) => Err(Reason::NoCluster { obstacle: "none is configured".into() }),
             (true, false) => Err(Reason::NoCluster { obstacle: obstacles.join("; ") }),
         }
+    }
+
+    pub(super) fn can_suspend(&self, site: &SiteName) -> bool {
+        self.dialect_of(site).is_some_and(Dialect::has_scheduler)
     }
 
     pub(super) fn time_limit_at(&self, site: &SiteName) -> Option<Duration> {
@@ -211,9 +216,12 @@ impl Broker {
             let outcomes = all.entry(RequestId::Filed(request.id.clone())).or_default();
             outcomes.iter_mut().for_each(|(count, _)| *count = job.unsent.len().min(*count));
             outcomes.retain(|(count, reason)| *count > 0 && *reason != Reason::Booting);
-            for Shipment { login, waiting, running, note, .. } in job.shipments.values() {
-                let (count, reason) = match self.trouble_with(login) {
+            for it @ Shipment { login, waiting, running, note, .. } in job.shipments.values() {
+                let (count, reason) = match self.doubt_about_shipment(it) {
                     Some(reason) => (waiting.len() + running.len(), reason),
+                    None if job.is_paused && !self.can_suspend(&login.site) => {
+                        (waiting.len() + running.len(), Reason::CannotSuspend { site: login.site.clone() })
+                    }
                     None => (waiting.len(), Reason::Queued { site: login.site.clone(), note: note.clone() }),
                 };
                 match outcomes.iter_mut().find(|(_, known)| *known == reason) {

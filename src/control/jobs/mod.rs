@@ -4,6 +4,7 @@ mod bookings;
 mod clusters;
 mod demand;
 mod moving;
+mod orders;
 mod report;
 mod room;
 mod shipments;
@@ -29,6 +30,8 @@ pub struct Jobs {
     sending: BTreeSet<(FiledId, u64)>,
     /// Those with progress that is not stored yet, and since when. A cluster would show it again.
     unstored: BTreeMap<FiledId, Timestamp>,
+    /// When each user's expires.
+    proxies: BTreeMap<String, Timestamp>,
     /// As of the last pass.
     busy: BTreeSet<Login>,
     clusters: BTreeMap<SiteName, ClusterView>,
@@ -38,10 +41,11 @@ pub struct Jobs {
 
 impl Jobs {
     /// Takes what is stored, and keeps what it has read of the clusters.
-    pub fn load(&mut self, stored: Vec<ClusterJob>, requests: &Requests) {
+    pub fn load(&mut self, stored: Vec<ClusterJob>, proxies: BTreeMap<String, Timestamp>, requests: &Requests) {
         let is_live =
             |job: &&ClusterJob| !job.shipments.is_empty() || requests.get(&job.id).is_some_and(|it| it.end.is_none());
         self.live = stored.iter().filter(is_live).map(|job| job.id.clone()).collect();
+        self.proxies = proxies;
         self.all = stored.into_iter().map(|job| (job.id.clone(), job.into())).collect();
         let booked =
             requests.after(None, true).flat_map(|it| it.bookings.keys().map(|site| (it.id.clone(), site.clone())));
@@ -67,21 +71,6 @@ impl Broker {
     fn store_job(&mut self, id: &FiledId) {
         self.jobs.unstored.remove(id);
         self.effects.writes.extend(self.jobs.all.get(id).cloned().map(Write::Job));
-    }
-
-    pub(super) fn pause_job(&mut self, id: &FiledId, is_paused: bool, by: &str) -> Result<(), Refusal> {
-        let (request, job) = self.find_job(id)?;
-        if request.end.is_some() {
-            return Err(Refusal::Conflict(format!("{id} has ended")));
-        } else if job.is_paused != is_paused {
-            self.save(request.clone(), Some(by), if is_paused { "paused" } else { "resumed" }.into());
-            let now = self.now;
-            self.change_job(id, |job| {
-                (job.is_paused, job.renewed) = (is_paused, now);
-                job.shipments.values_mut().for_each(|shipment| shipment.was_paused = true);
-            });
-        }
-        Ok(())
     }
 
     /// To be called when a request has changed.

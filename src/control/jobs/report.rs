@@ -23,14 +23,27 @@ pub fn failure_of(job: &ClusterJob) -> Option<String> {
 pub fn fetches(job: &ClusterJob, only: Option<&TaskSet>, part: OutputPart) -> Vec<Fetch> {
     let is_whole = job.shipments.is_empty() && job.unsent.is_empty() && failure_of(job).is_none();
     let mut fetches: Vec<Fetch> = Vec::new();
-    for (range, &login) in job.whereabouts().iter() {
+    for (range, &(login, id)) in job.whereabouts().iter() {
         let tasks = range.clone().filter(|&task| only.is_none_or(|only| only.contains(task)));
-        let mut near = fetches.iter().enumerate().rev().take(if part == OutputPart::Files { usize::MAX } else { 1 });
-        match near.find(|(_, fetch)| fetch.login == *login).map(|(place, _)| place) {
+        let mut near = fetches.iter().enumerate().rev().take(if part == OutputPart::Files && id.is_none() {
+            usize::MAX
+        } else {
+            1
+        });
+        match near.find(|(_, fetch)| fetch.login == *login && fetch.id.as_ref() == id).map(|(place, _)| place) {
             Some(place) => tasks.for_each(|task| fetches[place].tasks.insert(task..=task)),
             None => {
                 let (login, is_array) = (login.clone(), job.description.array.is_some());
-                let fetch = Fetch { login, job: job.id.clone(), tasks: tasks.collect(), part, is_array, is_whole };
+                let fetch = Fetch {
+                    login,
+                    job: job.id.clone(),
+                    id: id.cloned(),
+                    outputs: job.description.outputs.clone(),
+                    tasks: tasks.collect(),
+                    part,
+                    is_array,
+                    is_whole,
+                };
                 fetches.extend((!fetch.tasks.is_empty()).then_some(fetch));
             }
         }
@@ -42,6 +55,11 @@ impl Broker {
     pub fn find_job(&self, id: &FiledId) -> Result<(&Filed, &ClusterJob), Refusal> {
         let found = self.requests.get(id).zip(self.jobs.all.get(id).map(|job| &**job));
         found.ok_or_else(|| Refusal::NotFound(format!("there is no job {id}")))
+    }
+
+    /// The first that was submitted with this idempotency key.
+    pub fn job_with_key(&self, by: &str, key: &str) -> Option<&Filed> {
+        self.requests.with_key(by, &format!("{key} 0"))
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Filed> {
@@ -60,11 +78,12 @@ impl Broker {
             true => TaskState::Paused,
             false => TaskState::Waiting,
         };
-        alike.insert((unsent, None, None), job.unsent.clone());
-        for Shipment { login, waiting, running, .. } in job.shipments.values() {
-            let states = match self.trouble_with(login) {
+        alike.insert((TaskState::Cancelled, None, None), job.given_back.clone());
+        job.unsent.ranges().for_each(|range| alike.entry((unsent, None, None)).or_default().insert(range.clone()));
+        for it @ Shipment { login, waiting, running, .. } in job.shipments.values() {
+            let states = match self.doubt_about_shipment(it) {
                 Some(_) => [TaskState::Unknown; 2],
-                None if unsent == TaskState::Paused => [TaskState::Paused; 2],
+                None if unsent == TaskState::Paused && self.can_suspend(&login.site) => [TaskState::Paused; 2],
                 None => [TaskState::Queued, TaskState::Running],
             };
             for (state, tasks) in states.into_iter().zip([waiting, running]) {
@@ -126,7 +145,7 @@ impl Broker {
         self.policy.sites[site].cluster()?;
         let mut counts = [TaskState::Queued, TaskState::Running, TaskState::Unknown].map(|state| (label(&state), 0));
         for (.., it) in self.shipments().filter(|(.., it)| it.login.site == *site) {
-            let places = if self.trouble_with(&it.login).is_some() { [2, 2] } else { [0, 1] };
+            let places = if self.doubt_about_shipment(it).is_some() { [2, 2] } else { [0, 1] };
             places
                 .into_iter()
                 .zip([&it.waiting, &it.running])

@@ -31,7 +31,7 @@ impl Broker {
         let since = job.last_starts.get(&it.login.site).map_or(it.sent, |&start| start.max(it.sent));
         match () {
             () if self.reservation_of(request, job).is_some() => Standing::Reserved,
-            () if self.trouble_with(&it.login).is_some() => Standing::Unknown,
+            () if self.doubt_about_shipment(it).is_some() => Standing::Unknown,
             () if it.waiting.is_empty() || self.now - since <= STALL => Standing::Moving,
             () if it.has_room_since.is_some_and(|at| self.now - at > STALL) => Standing::PassedOver,
             () => Standing::Stuck,
@@ -39,9 +39,10 @@ impl Broker {
     }
 
     pub(in crate::control) fn cluster_rooms(&self) -> BTreeMap<SiteName, ClusterRoom> {
-        let mut rooms = BTreeMap::from_iter(self.policy.clusters().map(|(site, _)| {
+        let mut rooms = BTreeMap::from_iter(self.policy.clusters().map(|(site, cluster)| {
             let (total, free) = self.load_of(site).map_or((0, 0), |load| (load.cpus, load.free_cpus));
-            let mut room = ClusterRoom { total, free, ..ClusterRoom::default() };
+            let mut room =
+                ClusterRoom { total, free, has_queue: cluster.dialect.has_scheduler(), ..ClusterRoom::default() };
             for worker in self.fleet.at(site).map(|worker| &worker.record) {
                 *if worker.phase.is_arriving() { &mut room.waiting } else { &mut room.busy } += worker.size.cpus;
             }

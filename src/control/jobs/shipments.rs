@@ -23,7 +23,7 @@ impl Broker {
         counts.into_iter().for_each(|((id, site), count)| self.ship(&id, &site, count, None));
     }
 
-    /// `reservation` is the scheduler's id for it, and its end.
+    /// `reservation` is the scheduler's id for it, and the time that it has left.
     pub(super) fn ship(
         &mut self,
         id: &FiledId,
@@ -36,49 +36,46 @@ impl Broker {
         let (Some(login), Some(load)) = (logins.into_iter().find(|it| it.site == *site), self.load_of(site)) else {
             return;
         };
-        let sources =
-            job.sources.values().flat_map(|(name, all)| all.iter().map(|fetch| (name.clone(), fetch.clone())));
-        let staging = (!job.staged.contains(&login)).then(|| sources.collect());
         // The rest follows once the inputs are there.
         if job.lacks_inputs_at(&login) {
             count = count.min(load.most_tasks);
         }
-        let (reservation, left) = reservation.unzip();
-        let limits = [left, self.time_limit_at(site)].into_iter().flatten();
-        let limit = limits.fold(seconds(job.description.seconds) + job.description.margin(), Duration::min);
-        let (shape, sent, mut parts) = (shape_of(&request.filing), self.now, Vec::new());
+        let (sent, mut numbers) = (self.now, Vec::new());
         self.change_job(id, |job| {
             while count > 0 && !job.unsent.is_empty() {
                 let tasks = job.unsent.take_first(count.min(load.most_tasks));
                 (count, job.shipped) = (count - tasks.len(), job.shipped + 1);
-                let (running, recall, was_paused, has_arrived, has_room_since, note) = Default::default();
-                let (login, waiting) = (login.clone(), tasks.clone());
-                parts.push((job.shipped, tasks.clone(), job.description.clone()));
-                job.shipments.insert(
-                    job.shipped,
-                    Shipment {
-                        login,
-                        sent,
-                        tasks,
-                        waiting,
-                        running,
-                        recall,
-                        was_paused,
-                        has_arrived,
-                        has_room_since,
-                        note,
-                    },
-                );
+                numbers.push((job.shipped, tasks.len()));
+                let shipment =
+                    Shipment { login: login.clone(), sent, waiting: tasks.clone(), tasks, ..Shipment::default() };
+                job.shipments.insert(job.shipped, shipment);
             }
         });
-        for (number, tasks, description) in parts {
-            self.note_job(id, format!("{} sent to {site} as {}", counted(tasks.len(), "task"), login.account));
-            self.jobs.sending.insert((id.clone(), number));
-            let (login, job, reservation, staging) = (login.clone(), id.clone(), reservation.clone(), staging.clone());
-            let consignment =
-                Consignment { login, job, number, description, tasks, shape, limit, reservation, staging };
-            self.effects.actions.push(Action::Ship(consignment.into()));
+        for (number, count) in numbers {
+            self.note_job(id, format!("{} sent to {site} as {}", counted(count, "task"), login.account));
+            self.dispatch(id, number, reservation.clone());
         }
+    }
+
+    fn dispatch(&mut self, id: &FiledId, number: u64, reservation: Option<(String, Duration)>) {
+        let Ok((request, job)) = self.find_job(id) else { return };
+        let Some(Shipment { login, tasks, .. }) = job.shipments.get(&number) else { return };
+        let has_inputs = job.staged.contains(login) && self.dialect_of(&login.site).is_some_and(Dialect::has_shell);
+        let (reservation, left) = reservation.unzip();
+        let limits = [left, self.time_limit_at(&login.site)].into_iter().flatten();
+        let consignment = Consignment {
+            login: login.clone(),
+            job: id.clone(),
+            number,
+            description: job.description.clone(),
+            tasks: tasks.clone(),
+            shape: shape_of(&request.filing),
+            limit: limits.fold(seconds(job.description.seconds) + job.description.margin(), Duration::min),
+            reservation,
+            staging: (!has_inputs).then(|| job.sources.values().cloned().collect()),
+        };
+        self.jobs.sending.insert((id.clone(), number));
+        self.effects.actions.push(Action::Ship(consignment.into()));
     }
 
     pub(super) fn note_job(&mut self, id: &FiledId, text: String) {
@@ -87,7 +84,7 @@ impl Broker {
     }
 
     /// A failure may hide a submit that was carried out, so the next visit decides.
-    pub(in crate::control) fn on_shipped(&mut self, id: &FiledId, number: u64, result: Result<(), SiteError>) {
+    pub(in crate::control) fn on_shipped(&mut self, id: &FiledId, number: u64, result: Result<Receipt, SiteError>) {
         self.jobs.sending.remove(&(id.clone(), number));
         if let Err(SiteError { kind: SiteErrorKind::OverQuota, message, .. }) = &result {
             self.fail(id, message.clone());
@@ -97,8 +94,13 @@ impl Broker {
             let Some(shipment) = job.shipments.get_mut(&number) else { return };
             site = Some(shipment.login.site.clone());
             match result {
-                Ok(()) => (shipment.has_arrived, _) = (true, job.staged.insert(shipment.login.clone())),
-                Err(error) => shipment.note = Some(error.message),
+                Ok(receipt) => {
+                    (shipment.has_arrived, shipment.receipt) = (true, receipt);
+                    job.staged.insert(shipment.login.clone());
+                }
+                Err(error) => {
+                    (shipment.is_refused, shipment.note) = (error.kind != SiteErrorKind::Unknown, Some(error.message))
+                }
             }
         });
         site.and_then(|site| self.jobs.clusters.get_mut(&site)).into_iter().for_each(|view| view.changed_at = self.now);
@@ -112,11 +114,14 @@ impl Broker {
                 (Arc::make_mut(job), request.end.is_some(), shape_of(&request.filing).cpus <= free_cpus);
             let mut news = News { is_over, has_room, now: self.now, has_changed: false, bounce: None };
             own.iter().for_each(|((_, number), progress)| news.take(job, *number, progress));
+            job.give_back();
+            let repeats = own.iter().filter(|(_, progress)| progress.is_to_repeat && !is_over);
+            repeats.for_each(|((_, number), _)| self.dispatch(id, *number, None));
             if !news.has_changed {
                 continue;
             }
             self.jobs.unstored.entry(id.clone()).or_insert(self.now);
-            if job.shipments.is_empty() {
+            if self.jobs.all[id].shipments.is_empty() {
                 self.store_job(id);
             }
             self.jobs.clusters.entry(login.site.clone()).or_default().changed_at = self.now;
@@ -139,6 +144,9 @@ struct News {
 impl News {
     fn take(&mut self, job: &mut ClusterJob, number: u64, progress: &Progress) {
         let Some(mut shipment) = job.shipments.remove(&number) else { return };
+        shipment.receipt.id = shipment.receipt.id.or(progress.id.clone());
+        shipment.is_untraceable = progress.is_untraceable;
+        shipment.was_paused &= job.is_paused || !progress.has_resumed;
         let (login, waiting, running) = (shipment.login.clone(), shipment.waiting.len(), shipment.running.len());
         progress
             .running
@@ -154,11 +162,14 @@ impl News {
             progress.ended.iter().copied().chain(lost.into_iter().map(|task| (task, TaskOutcome::Lost)))
         {
             if shipment.waiting.remove(task) || shipment.running.remove(task) {
+                job.receipts.remove(task..=task);
+                job.receipts.extend(shipment.receipt.id.clone().map(|id| (task..=task, id)));
                 self.end(job, task, &login, outcome);
             }
         }
         if shipment.waiting.len() < waiting {
             (job.moves, shipment.has_arrived) = (0, true);
+            shipment.started.get_or_insert(self.now);
             job.last_starts.insert(login.site.clone(), self.now);
             job.bounces.remove(&login.site);
         }

@@ -102,7 +102,8 @@ impl Broker {
         }
         let logins = self.logins_for(filing, description, &who.name).map_err(Refusal::Never)?;
         let in_gfarm = description.gfarm_inputs.iter().filter_map(|path| path.rsplit('/').next());
-        let mut inputs = Vec::from_iter(description.uploads.keys().map(String::as_str).chain(in_gfarm));
+        let mut inputs =
+            Vec::from_iter(description.uploads.keys().map(|name| name.trim_end_matches('/')).chain(in_gfarm));
         for id in &description.inputs_from {
             let sibling =
                 siblings.iter().find(|(request, _)| request.id == *id).map(|(request, it)| (request, &it.description));

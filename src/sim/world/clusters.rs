@@ -74,7 +74,11 @@ impl Clusters {
                     lasts,
                     started: None,
                 }));
-                Event::Shipped(it.job.clone(), it.number, lost.map_or(Ok(()), |_| Err(SiteError::unknown("no answer"))))
+                Event::Shipped(
+                    it.job.clone(),
+                    it.number,
+                    lost.map_or(Ok(Receipt::default()), |_| Err(SiteError::unknown("no answer"))),
+                )
             }
             _ => action.failed(SiteError::unknown("it is down")),
         }
@@ -82,7 +86,7 @@ impl Clusters {
 
     fn visit(&mut self, Visit { login, watches, with_load, .. }: &Visit) -> Sighting {
         let (cluster, mut shipments) = (self.all.entry(login.site.clone()).or_default(), BTreeMap::new());
-        for Watch { job, number, shipment, wish } in watches {
+        for Watch { job, number, shipment, wish, .. } in watches {
             let progress: &mut Progress = shipments.entry((job.clone(), *number)).or_default();
             for task in shipment.waiting.iter().chain(shipment.running.iter()) {
                 let key = (job.clone(), *number, task);

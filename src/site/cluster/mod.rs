@@ -1,170 +1,109 @@
-//! Batch clusters. A [`Scheduler`] knows one system's commands and replies; all else is the same for each, and rests
-//! on a directory that the cluster's machines share.
+//! Sites that run jobs. None may let a task start twice: each reports one as recalled only when it no longer can start.
 
-mod bookings;
-mod gridengine;
-mod htcondor;
-mod outputs;
-mod shell;
-mod shipping;
-mod slurm;
-mod visiting;
-mod workers;
+mod batch;
+mod opal;
+mod peer;
 
-use std::{collections::BTreeSet, time::Duration};
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use futures_util::{TryStreamExt, stream::BoxStream};
 
-use anyhow::{Context, Result};
-
-use self::shell::{Script, Shell};
+use super::Cloud;
 use crate::{
     model::*,
-    policy::{ClusterSite, Dialect, Policy},
+    policy::{ClusterSite, Policy, Recipe},
 };
 
-/// Each command is a line of shell, which runs as the job's account.
-trait Scheduler: Sync {
-    /// Submits `./run` as a native array.
-    fn submit(&self, site: &ClusterSite, batch: &Batch<'_>) -> String;
+pub type Chunks = BoxStream<'static, Result<Vec<u8>>>;
 
-    /// Shell arithmetic by which `./run` finds its place in that array, from 0.
-    fn own_index(&self) -> &'static str;
-
-    /// Lists the account's tasks that have not ended.
-    fn list(&self) -> &'static str;
-    fn entries(&self, listed: &str) -> Result<Vec<Entry>>;
-
-    /// `load` gets the answer of each.
-    fn survey(&self, site: &ClusterSite) -> Vec<String>;
-    fn load(&self, site: &ClusterSite, answers: &[&str]) -> Result<ClusterLoad>;
-
-    /// It is followed by the ids of entries.
-    fn signal(&self, signal: Signal) -> &'static str;
-
-    fn calendar(&self) -> Option<&dyn Calendar>;
+/// As whom a cluster is called.
+#[derive(Clone)]
+pub struct Caller {
+    pub account: String,
+    pub proxy: Option<Proxy>,
 }
 
-/// A scheduler's advance reservations.
-trait Calendar: Sync {
-    fn list(&self) -> &'static str;
-    /// The id of the one with this name.
-    fn find(&self, listed: &str, name: &str) -> Result<Option<String>>;
-    fn reserve(&self, site: &ClusterSite, name: &str, booking: &Booking, span: (Timestamp, Timestamp)) -> String;
-    fn release(&self, id: &str) -> String;
-}
-
-struct Batch<'b> {
-    /// Its name in the scheduler.
-    tag: &'b str,
-    count: u64,
-    shape: Resources,
-    limit: Duration,
-    reservation: Option<&'b str>,
-}
-
-/// One task in a scheduler's queue.
-#[derive(Debug, PartialEq)]
-struct Entry {
-    tag: String,
-    index: usize,
-    id: String,
-    state: EntryState,
-    note: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum EntryState {
-    Waiting,
-    Running,
-    Suspended,
-    /// By an error, and for good.
-    Stuck,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Signal {
-    Cancel,
-    Suspend,
-    Resume,
-}
-
-pub struct Cluster {
-    name: SiteName,
-    site: ClusterSite,
-    broker: BrokerName,
-    scheduler: &'static dyn Scheduler,
-    shell: Shell,
-    /// Held from before a shipment's inputs are fetched. It bounds their memory, and leaves the shell free for readings.
-    pub shipping: tokio::sync::Semaphore,
-    /// The accounts that its workers run as.
-    hosts: BTreeSet<String>,
-}
-
-impl Cluster {
-    pub fn new(name: &SiteName, site: &ClusterSite, policy: &Policy, broker: &BrokerName) -> Result<Self> {
-        let scheduler: &dyn Scheduler = match site.dialect {
-            Dialect::Slurm => &slurm::Slurm,
-            Dialect::GridEngine => &gridengine::GridEngine,
-            Dialect::HtCondor => &htcondor::HtCondor,
-        };
-        let hosts = policy.groups_at(name).map(|group| site.run_as[&**group].clone()).collect();
-        Ok(Self {
-            name: name.clone(),
-            site: site.clone(),
-            broker: broker.clone(),
-            scheduler,
-            shell: Shell::new(site)?,
-            shipping: tokio::sync::Semaphore::new(3),
-            hosts,
-        })
+impl From<&str> for Caller {
+    fn from(account: &str) -> Self {
+        Self { account: account.into(), proxy: None }
     }
+}
 
-    /// A script that starts in the account's directory for this broker and site.
-    fn script(&self, account: &str) -> Script {
-        let (parent, own) =
-            (quote(&self.site.directory), quote(&format!(".updraft-{}-{}-{account}", self.broker, self.name)));
-        let mut script = Script::for_jobs(account);
-        script.add(format!("cd {parent}; mkdir -p -m 700 {own}"));
-        script.add(format!("[ -O {own} ] && [ ! -L {own} ] || fail \"$PWD/\"{own} belongs to somebody else; cd {own}"));
-        script
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    async fn visit(&self, who: &Caller, visit: &Visit) -> Result<Sighting>;
+
+    /// `inputs` are empty unless the consignment is staging.
+    async fn ship(&self, who: &Caller, consignment: &Consignment, inputs: &[Upload]) -> Result<Receipt, SiteError>;
+
+    async fn fetch(&self, who: &Caller, fetch: &Fetch) -> Result<Chunks>;
+
+    /// The id of the reservation that there is afterwards.
+    async fn book(&self, _: &BookingCall) -> Result<Option<String>> {
+        bail!("this kind of site has no reservations")
     }
+}
 
-    /// Writes `./run`, with the paths that the account has here, and submits it.
-    fn submit(&self, script: &mut Script, body: &str, batch: &Batch<'_>) {
-        let kept = r#"PATH="$PATH" HOME="$HOME" USER="$(id -un)" LOGNAME="$(id -un)" updraft_batch="$PWD""#;
-        let index = format!("updraft_index=$(({}))", self.scheduler.own_index());
-        script.put("body", format!("{}{index}\n{body}", shell::exports(&self.site.environment)).into_bytes());
-        script.add(format!("{{ echo '#!/bin/sh'; env -i {kept} /bin/sh -c 'export -p'; cat body; }} >run"));
-        script.add(format!("rm body; chmod 700 run; {}", self.scheduler.submit(&self.site, batch)));
-    }
+pub fn open(name: &SiteName, site: &ClusterSite, policy: &Policy, broker: &BrokerName) -> Result<Box<dyn Cloud>> {
+    Ok(match &site.service {
+        None => Box::new(batch::BatchCluster::new(name, site, policy, broker)?),
+        Some(service) if site.dialect == Dialect::Opal => Box::new(OnlyJobs(opal::Opal::new(service, site)?)),
+        Some(service) => Box::new(OnlyJobs(peer::Peer::new(service, broker)?)),
+    })
+}
 
-    /// It also fails for one that has ended meanwhile.
-    fn signal<'e>(&self, script: &mut Script, signal: Signal, entries: impl Iterator<Item = &'e Entry>) {
-        let ids = Vec::from_iter(BTreeSet::from_iter(entries.map(|entry| &*entry.id)));
-        for ids in ids.chunks(1000) {
-            script.add(format!("{} {} >&2", self.scheduler.signal(signal), words(ids)));
+/// `None` if there are more than so many bytes.
+pub async fn gather(mut chunks: Chunks, most: usize) -> Result<Option<Vec<u8>>> {
+    let mut all = Vec::new();
+    while let Some(chunk) = chunks.try_next().await? {
+        all.extend(chunk);
+        if all.len() > most {
+            return Ok(None);
         }
     }
+    Ok(Some(all))
 }
 
-/// As one word of shell. Nothing that gets here holds a NUL.
-fn quote(text: &str) -> String {
-    shlex::Quoter::new().allow_nul(true).quote(text).expect("it allows all").into()
+fn unknown(error: anyhow::Error) -> SiteError {
+    SiteError::unknown(format!("{error:#}"))
 }
 
-fn words(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    Vec::from_iter(texts.into_iter().map(|text| quote(text.as_ref()))).join(" ")
+fn body_of(response: reqwest::Response) -> Chunks {
+    Box::pin(futures_util::stream::try_unfold(response, async |mut it| {
+        Ok(it.chunk().await?.map(|chunk| (chunk.into(), it)))
+    }))
 }
 
-/// Shell that prints each index on a line.
-fn count_out(tasks: &TaskSet) -> String {
-    let ranges = Vec::from_iter(tasks.ranges().map(|range| format!("{}-{}", range.start(), range.end())));
-    format!("echo {} | awk -v RS=' ' -F- '{{ for (i = $1 + 0; i <= $2 + 0; i++) print i }}'", ranges.join(" "))
-}
+/// A site with no flavor, and so never a server.
+struct OnlyJobs<C>(C);
 
-fn number(text: &str) -> Result<u64> {
-    text.trim().parse().with_context(|| format!("the scheduler says `{:.60}` where a number belongs", text.trim()))
-}
+#[async_trait]
+impl<C: Cluster> Cloud for OnlyJobs<C> {
+    async fn catalog(&self) -> Result<Catalog, SiteError> {
+        Ok(Catalog::default())
+    }
 
-fn utc(time: Timestamp, format: &str) -> String {
-    jiff::Timestamp::from_millisecond(time.0).unwrap_or_default().strftime(format).to_string()
+    async fn verify(&self, _: &Recipe) -> Result<(), SiteError> {
+        Ok(())
+    }
+
+    async fn read(&self, _: &[ServerId], with_quota: bool) -> Result<SiteReading, SiteError> {
+        Ok(SiteReading { quota: with_quota.then_some(Quota::NONE), ..SiteReading::default() })
+    }
+
+    async fn create(&self, _: &Worker, _: &Recipe, _: BootData) -> Result<Created, SiteError> {
+        Err(SiteError::refused("this kind of site hosts no workers"))
+    }
+
+    async fn delete(&self, _: &ServerId) -> Result<(), SiteError> {
+        Ok(())
+    }
+
+    async fn console(&self, _: &ServerId) -> Result<String, SiteError> {
+        Ok(String::new())
+    }
+
+    fn as_cluster(&self) -> Option<&dyn Cluster> {
+        Some(&self.0)
+    }
 }

@@ -85,6 +85,13 @@ CREATE TABLE uploads (
     record TEXT NOT NULL
 );
 
+-- Users' X.509 proxies, with their keys.
+CREATE TABLE proxies (
+    owner TEXT PRIMARY KEY,
+    expires_at BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+
 -- Core-hours, and cost, for each day since 1970.
 CREATE TABLE usage (
     day BIGINT NOT NULL,

@@ -2,6 +2,11 @@
 
 use std::{fs, path::PathBuf, process::Output};
 
+use axum::{
+    body::Bytes,
+    http::{HeaderMap, StatusCode, Uri},
+};
+use tokio::runtime::Runtime;
 use updraft::model::{JobDetail, JobStatus, TaskState};
 
 use super::*;
@@ -31,13 +36,58 @@ impl World {
 
     #[track_caller]
     pub fn clusters(&self, arguments: &[&str]) -> String {
-        succeed(self.command(lab_file("clusters.sh")).args(arguments), "")
+        succeed(self.command(lab_file("clusters.sh")).args(arguments).env("LAB_GRAM_USER", self.account()), "")
     }
 
     /// Starts one, and returns its table, which is named by its kind.
     pub fn cluster(&self, kind: &str, cpus: u64) -> String {
         let keys = self.clusters(&["up", kind, &cpus.to_string()]);
-        format!("[site.{kind}]\n{keys}run_as.juno = '{}'\n", self.account())
+        let mapping = if kind == "gram" { String::new() } else { format!("run_as.juno = '{}'\n", self.account()) };
+        format!("[site.{kind}]\n{keys}{mapping}")
+    }
+
+    /// Another broker with these sites, where juno's jobs run as this one's account, and a table that forwards to it.
+    pub fn peer(&self, name: &str, sites: impl FnOnce(&Self) -> String) -> (Self, String) {
+        let mut peer = Self::without_pool(GROUPS);
+        peer.environment.push(("CONDOR_CONFIG".into(), self.path("cm/condor_config").display().to_string()));
+        peer.serve_sites(&sites(&peer).replace(&peer.account(), &self.account()));
+        let table = self.table_for_peer(name, &peer);
+        (peer, table)
+    }
+
+    pub fn table_for_peer(&self, name: &str, peer: &Self) -> String {
+        let file = self.path(&format!("{name}.token"));
+        fs::write(&file, peer.cli(ROOT, &format!("token create {} --role member --group juno", self.name), 0)).unwrap();
+        format!(
+            "[site.{name}]\nkind = 'updraft'\nurl = '{}'\ntoken_file = {file:?}\nrun_as.juno = 'juno'\n",
+            peer.url("")
+        )
+    }
+
+    /// In front of a service. The files `down`, `refuse` and `lose` in the account's home make it fail.
+    pub fn spoil(
+        &self,
+        url: String,
+        is_submit: fn(&HeaderMap) -> bool,
+        refusal: (u16, &'static str),
+    ) -> (Runtime, String) {
+        let ((runtime, listener, port), home) = (proxy::listen(), self.at_home(""));
+        let pass_on = async move |method, uri: Uri, headers: HeaderMap, body: Bytes| {
+            let is_due = |fault: &str| is_submit(&headers) && fs::remove_file(home.join(fault)).is_ok();
+            let answer =
+                |(status, text): (u16, &str)| (StatusCode::from_u16(status).unwrap(), Bytes::from(text.to_owned()));
+            if home.join("down").exists() {
+                return answer((503, "Connection refused"));
+            } else if is_due("refuse") {
+                return answer(refusal);
+            }
+            let http = reqwest::Client::builder().no_proxy().build().unwrap();
+            let reply =
+                http.request(method, format!("{url}{uri}")).headers(headers.clone()).body(body).send().await.unwrap();
+            if is_due("lose") { answer((504, "timed out")) } else { (reply.status(), reply.bytes().await.unwrap()) }
+        };
+        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(pass_on)).into_future());
+        (runtime, format!("http://127.0.0.1:{port}"))
     }
 
     pub fn serve_sites(&mut self, sites: &str) {

@@ -5,6 +5,7 @@ pub mod catalogs;
 pub mod clusters;
 mod hook;
 pub mod nova;
+pub mod opal;
 pub mod postgres;
 pub mod proxy;
 pub mod stand_in;

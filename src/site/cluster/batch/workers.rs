@@ -6,31 +6,27 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use secrecy::ExposeSecret;
 
-use super::{Batch, Cluster, EntryState, Script, Signal, quote};
+use super::{Batch, BatchCluster, Cluster, EntryState, Script, Signal, quote, unknown};
 use crate::{
     model::*,
     policy::Recipe,
     site::{Cloud, redact::console_tail},
 };
 
-fn unknown(error: anyhow::Error) -> SiteError {
-    SiteError::unknown(format!("{error:#}"))
-}
-
 fn parts(server: &ServerId) -> Result<(&str, String)> {
     let (account, name) = server.split_once('/').context("it is not a cluster's worker")?;
     Ok((account, format!("workers/{name}")))
 }
 
-impl Cluster {
+impl BatchCluster {
     /// Also returns the ids of those that the scheduler has.
     async fn servers_of(&self, account: &str) -> Result<(Vec<Server>, BTreeSet<ServerId>)> {
-        let mut script = self.script(account);
+        let mut script = self.script(&account.into());
         // In this order, one that was submitted and is not in the queue has ended.
         script.ask(r#"for it in workers/*; do [ ! -e "$it/mark" ] || { ls "$it" | grep -cx submitted || :; cat "$it/mark"; }; done"#);
-        script.ask(self.scheduler.list());
+        script.ask(self.scheduler()?.list());
         let answers = self.shell.run(script).await?;
-        let entries = self.scheduler.entries(answers.get(1).context("the cluster's answer is garbled")?)?;
+        let entries = self.scheduler()?.entries(answers.get(1).context("the cluster's answer is garbled")?)?;
         let id = |name: &str| ServerId::from(format!("{account}/{name}"));
         let lines = Vec::from_iter(answers[0].lines());
         let servers = lines.as_chunks().0.iter().filter_map(|&[submitted, mark]| {
@@ -39,7 +35,9 @@ impl Cluster {
             let state = match entry.map(|entry| entry.state) {
                 None if submitted == "1" => ServerState::Off,
                 None | Some(EntryState::Waiting) => ServerState::Building,
-                Some(EntryState::Running | EntryState::Suspended) => ServerState::Running,
+                Some(EntryState::Running | EntryState::Suspended | EntryState::RunningOrSuspended) => {
+                    ServerState::Running
+                }
                 Some(EntryState::Stuck) => ServerState::Failed,
             };
             let (is_unborn, fault) = (state == ServerState::Building, entry.and_then(|entry| entry.note.clone()));
@@ -57,8 +55,8 @@ impl Cluster {
         Ok((servers.collect(), entries.iter().map(|entry| id(&entry.tag)).collect()))
     }
 
-    fn launch(&self, worker: &Worker, account: &str, files: Vec<WorkerFile>) -> Result<Script> {
-        let (mut script, directory) = (self.script(account), quote(&format!("workers/{}", worker.name)));
+    async fn launch(&self, worker: &Worker, account: &str, files: Vec<WorkerFile>) -> Result<()> {
+        let (mut script, directory) = (self.script(&account.into()), quote(&format!("workers/{}", worker.name)));
         script.add(format!("mkdir -p {directory}; cd {directory}"));
         script.put("mark.new", format!("{}\n", serde_json::to_string(&Mark::of(worker))?).into_bytes());
         // A submit that failed may still have been carried out, so the mark stays until the worker is deleted.
@@ -70,34 +68,34 @@ impl Cluster {
         }
         let limit = self.site.max_time.context("the site has no `max_time`")?;
         let batch = Batch { tag: &worker.name, count: 1, shape: worker.size, limit, reservation: None };
-        self.submit(&mut script, include_str!("scripts/worker.sh"), &batch);
-        Ok(script)
+        self.submit(&account.into(), script, include_str!("scripts/worker.sh"), &batch).await.map(drop)
     }
 
     async fn remove(&self, server: &ServerId) -> Result<()> {
         let (account, directory) = parts(server)?;
-        let mut listing = Script::for_jobs(account);
-        listing.ask(self.scheduler.list());
-        let entries = self.scheduler.entries(&self.shell.run(listing).await?[0])?;
-        let mut script = self.script(account);
+        let mut listing = Script::for_jobs(&account.into());
+        listing.ask(self.scheduler()?.list());
+        let entries = self.scheduler()?.entries(&self.shell.run(listing).await?[0])?;
+        let mut script = self.script(&account.into());
         self.signal(
-            &mut script,
+            &account.into(),
             Signal::Cancel,
-            entries.iter().filter(|it| format!("workers/{}", it.tag) == directory),
-        );
+            Vec::from_iter(entries.iter().filter(|it| format!("workers/{}", it.tag) == directory)),
+        )
+        .await?;
         script.add(format!("rm -rf {}", quote(&directory)));
         self.shell.run(script).await.map(drop)
     }
 }
 
 #[async_trait]
-impl Cloud for Cluster {
+impl Cloud for BatchCluster {
     async fn catalog(&self) -> Result<Catalog, SiteError> {
         Ok(Catalog { flavors: self.site.flavors.clone(), ..Catalog::default() })
     }
 
     async fn verify(&self, recipe: &Recipe) -> Result<(), SiteError> {
-        let mut script = self.script(recipe.account.as_deref().unwrap_or_default());
+        let mut script = self.script(&recipe.account.as_deref().unwrap_or_default().into());
         script.add(r#"[ -x "$(condor_config_val SBIN)/condor_master" ] || fail workers need HTCondor on the cluster"#);
         self.shell.run(script).await.map(drop).map_err(unknown)
     }
@@ -112,18 +110,14 @@ impl Cloud for Cluster {
             servers.extend(marked);
         }
         let gone = known.iter().filter(|id| !present.contains(*id)).cloned().collect();
-        Ok(SiteReading {
-            servers,
-            gone,
-            quota: with_quota.then_some(Quota { limit: Usage::UNLIMITED, used: Usage::NONE }),
-        })
+        Ok(SiteReading { servers, gone, quota: with_quota.then_some(Quota::NONE) })
     }
 
     async fn create(&self, worker: &Worker, recipe: &Recipe, boot: BootData) -> Result<Created, SiteError> {
         let (BootData::Files { files, .. }, Some(account)) = (boot, &recipe.account) else {
             return Err(SiteError::refused("`run_as` has no account for this group"));
         };
-        self.shell.run(self.launch(worker, account, files).map_err(SiteError::refused)?).await.map_err(unknown)?;
+        self.launch(worker, account, files).await.map_err(unknown)?;
         Ok(Created { server: format!("{account}/{}", worker.name).into(), request_id: None })
     }
 
@@ -133,12 +127,12 @@ impl Cloud for Cluster {
 
     async fn console(&self, server: &ServerId) -> Result<String, SiteError> {
         let (account, directory) = parts(server).map_err(unknown)?;
-        let mut script = self.script(account);
+        let mut script = self.script(&account.into());
         script.ask(format!("cd {} && tail -qn 40 console log/MasterLog log/StartLog || :", quote(&directory)));
         Ok(console_tail(&self.shell.run(script).await.map_err(unknown)?[0]))
     }
 
-    fn as_cluster(&self) -> Option<&Cluster> {
+    fn as_cluster(&self) -> Option<&dyn Cluster> {
         Some(self)
     }
 }

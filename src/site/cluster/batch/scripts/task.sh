@@ -34,6 +34,8 @@ beat() {
     while kill -0 $$; do
         touch "$updraft_batch/$UPDRAFT_TASK_ID.beat"
         sleep 10
+        # The broker has given it up.
+        [ ! -L "$updraft_batch/$UPDRAFT_TASK_ID.end" ] || stop "$(cat "$updraft_task/pid")"
     done
 }
 

@@ -112,6 +112,9 @@ pub struct NewJob {
     /// With `start`: the CPUs to reserve on each cluster
     #[arg(skip)]
     pub on: BTreeMap<String, u64>,
+    /// Set by a broker that forwards it
+    #[arg(skip)]
+    pub forwarded_by: Option<String>,
 }
 
 fn check(holds: bool, otherwise: impl ToString) -> Result<(), String> {
@@ -160,12 +163,16 @@ impl NewJob {
         Ok(Submission { filing, description, uploads: uploads.into() })
     }
 
-    fn description(&self, uploads: &[Upload]) -> Result<JobDescription, String> {
-        let command = match (&self.command[..], &self.script) {
+    pub(super) fn program_and_arguments(&self) -> Result<Vec<String>, String> {
+        Ok(match (&self.command[..], &self.script) {
             ([program, ..], None) if !program.is_empty() && !program.starts_with('-') => self.command.clone(),
             ([], Some(script)) => ["/bin/sh", "-ec", "--", script].map(Into::into).into(),
             _ => return Err("give either a `command` that starts with its program, or a `script`".into()),
-        };
+        })
+    }
+
+    fn description(&self, uploads: &[Upload]) -> Result<JobDescription, String> {
+        let command = self.program_and_arguments()?;
         let lists = [&command, &self.inputs, &self.outputs].into_iter().flatten().chain(self.environment.values());
         let has_nul =
             lists.chain(&self.outputs_to).chain(uploads.iter().map(|it| &it.name)).any(|it| it.contains('\0'));
@@ -195,7 +202,10 @@ impl NewJob {
                 .map_err(|error| format!("upload {name:.60} is not base64: {error}"))?
                 .len();
             let is_new = sizes.insert(name.clone(), size as u64).is_none();
-            check(is_new && is_plain_name(name), format!("`{name:.60}` names two uploads, or is not a file's name"))?;
+            check(
+                is_new && is_plain_name(name.strip_suffix('/').unwrap_or(name)),
+                format!("`{name:.60}` names two uploads, or is not a file's name"),
+            )?;
         }
         Ok(JobDescription {
             name: self.name.clone(),
@@ -211,6 +221,7 @@ impl NewJob {
             outputs_to: self.outputs_to.as_deref().map(in_gfarm).transpose()?,
             sites: self.sites.iter().map(Into::into).collect(),
             reservation: self.reservation.as_ref().map(Into::into),
+            forwarded_by: self.forwarded_by.as_ref().map(Into::into),
         })
     }
 }

@@ -7,10 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{
-    Cluster, Entry, EntryState, Script, Signal,
-    shipping::{batch_directory, tag},
-};
+use super::{BatchCluster, Caller, Door, Entry, EntryState, Script, Signal, shipping::batch_directory};
 use crate::model::*;
 
 /// A task that has left the queue is lost once it has not touched its file for so many seconds. It does every 10.
@@ -54,13 +51,20 @@ fn read_links(script: &mut Script, watch: &Watch) {
     ));
 }
 
-impl Cluster {
-    pub async fn visit(&self, Visit { login, watches, with_load, keep }: &Visit) -> Result<Sighting> {
+impl BatchCluster {
+    pub(super) async fn read_and_steer(
+        &self,
+        who: &Caller,
+        Visit { watches, with_load, keep, .. }: &Visit,
+    ) -> Result<Sighting> {
         let is_only_reading = watches.is_empty() && keep.is_none();
-        let mut script = if is_only_reading { Script::for_jobs(&login.account) } else { self.script(&login.account) };
+        let mut script = if is_only_reading { Script::for_jobs(who) } else { self.script(who) };
         // The queue comes first, so that a task which it lacks has made all the links that it ever will.
-        script.ask(if watches.is_empty() { ":" } else { self.scheduler.list() });
-        let survey = if *with_load { self.scheduler.survey(&self.site) } else { Vec::new() };
+        let entries = if let Door::Gram(gram) = &self.door { gram.entries(who, watches).await? } else { Vec::new() };
+        let (listing, surveyed) =
+            (self.scheduler().ok().filter(|_| !watches.is_empty()), self.scheduler().ok().filter(|_| *with_load));
+        script.ask(listing.map_or(":", |scheduler| scheduler.list()));
+        let survey = surveyed.map(|scheduler| scheduler.survey(&self.site)).unwrap_or_default();
         survey.iter().for_each(|command| script.ask(command));
         watches.iter().for_each(|watch| read_links(&mut script, watch));
         keep.iter().for_each(|keep| tidy(&mut script, keep));
@@ -68,7 +72,7 @@ impl Cluster {
         let answers = Vec::from_iter(answers.iter().map(String::as_str));
         anyhow::ensure!(answers.len() == 2 + survey.len() + watches.len(), "the cluster's answer is garbled");
         let (load, links) = answers[1..].split_at(survey.len());
-        let entries = if watches.is_empty() { Vec::new() } else { self.scheduler.entries(answers[0])? };
+        let entries = listing.map_or(Ok(entries), |scheduler| scheduler.entries(answers[0]))?;
         let queue = Queue::from_iter(entries.iter().map(|entry| ((&*entry.tag, entry.index), entry)));
 
         let mut links = Vec::from_iter(links.iter().map(|text| text.to_string()));
@@ -76,7 +80,7 @@ impl Cluster {
             watches.iter().zip(&links).map(|(watch, links)| missing_links(watch, &queue, &Links::parse(links)));
         let missing = Vec::from_iter(missing.enumerate().filter(|(_, lines)| !lines.is_empty()));
         if !missing.is_empty() {
-            let mut script = self.script(&login.account);
+            let mut script = self.script(who);
             for (place, lines) in &missing {
                 let directory = batch_directory(&watches[*place].job, watches[*place].number);
                 script.add(format!("(mkdir -p {directory}; cd {directory}; set +e\n{lines}:)"));
@@ -98,11 +102,9 @@ impl Cluster {
         let (if_cancelled, otherwise) = (judge(true), judge(false));
         let mut is_done = true;
         for (signal, entries) in signals {
-            let mut script = Script::for_jobs(&login.account);
-            self.signal(&mut script, signal, entries.into_iter());
-            is_done &= self.shell.run(script).await.is_ok();
+            is_done &= self.signal(who, signal, entries).await.is_ok();
         }
-        let load = with_load.then(|| self.scheduler.load(&self.site, load)).transpose()?;
+        let load = surveyed.map(|scheduler| scheduler.load(&self.site, load)).transpose()?;
         Ok(Sighting { load, shipments: if is_done { if_cancelled } else { otherwise } })
     }
 }
@@ -135,7 +137,7 @@ fn progress<'q>(
     is_cancelled: bool,
     signals: &mut BTreeMap<Signal, Vec<&'q Entry>>,
 ) -> Progress {
-    let mut progress = Progress::default();
+    let mut progress = Progress { has_resumed: is_cancelled && watch.wish == Wish::Run, ..Progress::default() };
     for (task, entry) in open_tasks(watch, queue) {
         let (claim, state) = (links.get(task, "claim"), entry.map(|entry| entry.state));
         let signal = match (claim, links.get(task, "end")) {
@@ -163,8 +165,12 @@ fn progress<'q>(
                 progress.running.insert(task..=task);
                 match (watch.wish, state) {
                     (Wish::Cancel, _) => Some(Signal::Cancel),
-                    (Wish::Pause, Some(EntryState::Running)) => Some(Signal::Suspend),
-                    (Wish::Run, Some(EntryState::Suspended)) if watch.shipment.was_paused => Some(Signal::Resume),
+                    (Wish::Pause, Some(EntryState::Running | EntryState::RunningOrSuspended)) => Some(Signal::Suspend),
+                    (Wish::Run, Some(EntryState::Suspended | EntryState::RunningOrSuspended))
+                        if watch.shipment.was_paused =>
+                    {
+                        Some(Signal::Resume)
+                    }
                     _ => None,
                 }
             }

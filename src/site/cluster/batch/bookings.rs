@@ -2,17 +2,19 @@
 
 use anyhow::{Context, Result};
 
-use super::{Cluster, Script};
+use super::{BatchCluster, Script};
 use crate::model::BookingCall;
 
-impl Cluster {
-    /// The id of the one that there is afterwards.
-    pub async fn book(&self, BookingCall { request, booking, span, .. }: &BookingCall) -> Result<Option<String>> {
-        let calendar = self.scheduler.calendar().context("this scheduler has no reservations")?;
+impl BatchCluster {
+    pub(super) async fn make_or_release(
+        &self,
+        BookingCall { request, booking, span, .. }: &BookingCall,
+    ) -> Result<Option<String>> {
+        let calendar = self.scheduler()?.calendar().context("this scheduler has no reservations")?;
         let account = self.site.reserve_as.as_ref().context("the site has no `reserve_as`")?;
         let name = format!("updraft-{request}");
         let find_after = async |command: String| {
-            let mut script = Script::new(account);
+            let mut script = Script::new(&account.as_str().into());
             script.add(format!("{command} >&2"));
             script.ask(calendar.list());
             calendar.find(&self.shell.run(script).await?[0], &name)

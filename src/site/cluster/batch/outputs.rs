@@ -2,12 +2,16 @@
 
 use anyhow::Result;
 
-use super::{Cluster, count_out, shell::Answer};
+use super::{BatchCluster, Caller, Chunks, count_out};
 use crate::model::*;
 
-impl Cluster {
-    pub async fn fetch(&self, Fetch { login, job, tasks, part, is_array, is_whole }: &Fetch) -> Result<Answer> {
-        let mut script = self.script(&login.account);
+impl BatchCluster {
+    pub(super) async fn read_outputs(
+        &self,
+        who: &Caller,
+        Fetch { job, tasks, part, is_array, is_whole, .. }: &Fetch,
+    ) -> Result<Chunks> {
+        let mut script = self.script(who);
         script.add(format!("[ -d {job} ] || fail the files of {job} are gone; mkdir -p {job}/tasks; cd {job}/tasks"));
         let name = if *part == OutputPart::Files { "out".into() } else { label(part) };
         let paths = format!("{} | while read -r n; do [ ! -e $n/{name} ] || echo $n/{name}; done", count_out(tasks));
@@ -22,6 +26,6 @@ impl Cluster {
             OutputPart::Files => format!(r"{paths} | tar -cf - --transform 's,^\([0-9]*\)/out,{directory},' -T -"),
             _ => format!("{paths} | xargs -r cat"),
         });
-        self.shell.start(script).await
+        self.shell.stream(script).await
     }
 }

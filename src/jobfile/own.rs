@@ -1,0 +1,52 @@
+//! updraft's own file: one job, or a table `[job.NAME]` for each of several.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::NewJob;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Several {
+    /// For those that name none.
+    group: Option<String>,
+    job: BTreeMap<String, toml::Spanned<NewJob>>,
+}
+
+pub fn read(text: &str) -> Result<Vec<NewJob>> {
+    if !text.parse::<toml::Table>()?.contains_key("job") {
+        return Ok(vec![toml::from_str(text)?]);
+    }
+    let Several { group, job } = toml::from_str(text)?;
+    let mut jobs = Vec::from_iter(job);
+    jobs.sort_by_key(|(_, job)| job.span().start);
+    let named = jobs.into_iter().map(|(name, job)| {
+        let job = job.into_inner();
+        ensure!(job.name.is_none(), "job {name} is named by its table; remove its `name`");
+        Ok(NewJob { name: Some(name), group: job.group.or(group.clone()), ..job })
+    });
+    named.collect()
+}
+
+/// The keys that it sets.
+pub fn keys(job: &NewJob) -> Result<toml::Table> {
+    let mut keys = toml::Table::try_from(job)?;
+    keys.retain(|_, value| {
+        value.as_array().is_none_or(|it| !it.is_empty()) && value.as_table().is_none_or(|it| !it.is_empty())
+    });
+    Ok(keys)
+}
+
+pub fn write(jobs: &[NewJob]) -> Result<String> {
+    if let [job] = jobs {
+        return Ok(keys(job)?.to_string());
+    }
+    let table = |(place, job): (usize, &NewJob)| {
+        let (name, keys) =
+            (job.name.clone().unwrap_or(format!("job{}", place + 1)), keys(&NewJob { name: None, ..job.clone() })?);
+        Ok(toml::to_string(&BTreeMap::from([("job", BTreeMap::from([(name, keys)]))]))?)
+    };
+    Ok(jobs.iter().enumerate().map(table).collect::<Result<Vec<_>>>()?.join("\n"))
+}

@@ -1,0 +1,195 @@
+//! Another broker, through its API. A shipment is a job there, with its tag as the idempotency key.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Caller, Chunks, Cluster, body_of, unknown};
+use crate::{
+    model::*,
+    policy::{Service, http_client},
+};
+
+pub struct Peer {
+    http: reqwest::Client,
+    url: reqwest::Url,
+    token_file: PathBuf,
+    own_name: BrokerName,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    items: Vec<T>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the peer answers {0}: {1:.500}")]
+struct Refused(StatusCode, String);
+
+fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
+    error.downcast_ref().map(|Refused(status, _)| *status)
+}
+
+impl Peer {
+    pub fn new(service: &Service, own_name: &BrokerName) -> Result<Self> {
+        let (url, token_file) = (service.url.clone(), service.token_file.clone().context("add `token_file`")?);
+        Ok(Self {
+            http: http_client(service.cacert.as_deref(), minutes(60))?,
+            url,
+            token_file,
+            own_name: own_name.clone(),
+        })
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.url.clone();
+        url.path_segments_mut().expect("it is http").pop_if_empty().extend(["api", "v1"]).extend(path);
+        self.http.request(method, url).timeout(minutes(if path.last() == Some(&"output") { 60 } else { 2 }))
+    }
+
+    /// The token is read each time, so that it can be renewed.
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let token = tokio::fs::read_to_string(&self.token_file).await;
+        let token = token.with_context(|| format!("cannot read {}", self.token_file.display()))?;
+        let response = request.bearer_auth(token.trim_start_matches('\u{feff}').trim()).send().await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let text = response.text().await.unwrap_or_default();
+        let detail =
+            serde_json::from_str::<Value>(&text).ok().and_then(|problem| Some(problem["detail"].as_str()?.to_owned()));
+        Err(Refused(status, detail.unwrap_or(text)).into())
+    }
+
+    async fn job(&self, method: Method, path: &[&str], body: Value) -> Result<JobDetail> {
+        let request = self.request(method.clone(), &[&["jobs"], path].concat());
+        Ok(self.send(if method == Method::POST { request.json(&body) } else { request }).await?.json().await?)
+    }
+
+    /// Of the clusters that a forwarded job may use there.
+    async fn load(&self) -> Result<ClusterLoad> {
+        let sites: Page<SiteStatus> =
+            self.send(self.request(Method::GET, &["sites"]).query(&[("limit", 1000)])).await?.json().await?;
+        let own =
+            sites.items.iter().filter(|site| !matches!(site.cluster_kind, Some(Dialect::Updraft | Dialect::Gram)));
+        let loads = Vec::from_iter(own.filter_map(|site| Some((site.load?, site.error.is_none()))));
+        let sum =
+            |part: fn(&ClusterLoad) -> u64| loads.iter().filter(|(_, is_up)| *is_up).map(|(load, _)| part(load)).sum();
+        let largest = loads.iter().map(|(load, _)| Usage::from(load.largest)).reduce(|a, b| a.combine(b, u64::max));
+        Ok(ClusterLoad {
+            cpus: sum(|load| load.cpus),
+            free_cpus: sum(|load| load.free_cpus),
+            queued: sum(|load| load.queued),
+            largest: largest.context("the peer shows no cluster of its own")?.into(),
+            max_seconds: loads.iter().map(|(load, _)| load.max_seconds).try_fold(0, |most, own| Some(own?.max(most))),
+            most_tasks: 100_000,
+        })
+    }
+
+    async fn progress(&self, watch: &Watch) -> Result<Progress> {
+        let (Watch { job, number, shipment, wish, .. }, mut progress) = (watch, Progress::default());
+        let open = || shipment.waiting.iter().chain(shipment.running.iter());
+        if shipment.receipt.id.is_none() {
+            let search = self.request(Method::GET, &["jobs"]).query(&[("key", tag(job, *number))]);
+            progress.id =
+                self.send(search).await?.json::<Page<JobStatus>>().await?.items.pop().map(|it| it.id.to_string());
+        }
+        let Some(id) = shipment.receipt.id.clone().or(progress.id.clone()) else {
+            // The first submit may still land, so only the same one is safe.
+            progress.is_to_repeat = !shipment.is_refused && *wish != Wish::Cancel;
+            progress.recalled = open().filter(|_| !progress.is_to_repeat).collect();
+            progress.has_dropped = shipment.is_refused;
+            return Ok(progress);
+        };
+        let there = match self.steer(&id, watch).await {
+            Err(error) if error.downcast_ref().is_some_and(|Refused(_, why)| why.contains("there is no job")) => {
+                return Ok(Progress { ended: open().map(|task| (task, TaskOutcome::Lost)).collect(), ..progress });
+            }
+            there => there?,
+        };
+        for AlikeTasks { indices, state, site, outcome } in &there.tasks {
+            for task in indices.iter() {
+                match state {
+                    TaskState::Running => progress.running.insert(task..=task),
+                    TaskState::Cancelled if site.is_none() && shipment.recall.contains(task) => {
+                        progress.recalled.insert(task..=task)
+                    }
+                    TaskState::Cancelled => progress.ended.push((task, TaskOutcome::Lost)),
+                    _ => progress.ended.extend(outcome.map(|outcome| (task, outcome))),
+                }
+            }
+        }
+        let note = there.status.waiting.first().map(|waiting| format!("{:.300}", waiting.why));
+        Ok(Progress { note, has_resumed: *wish == Wish::Run, ..progress })
+    }
+
+    /// The peer answers a withdrawal once it is stored, so the tasks that it shows as given back stay so.
+    async fn steer(&self, id: &str, Watch { shipment, wish, .. }: &Watch) -> Result<JobDetail> {
+        let there = match shipment.recall.iter().any(|task| shipment.waiting.contains(task)) {
+            true => self.job(Method::POST, &[id, "withdraw"], json!({ "tasks": shipment.recall })).await?,
+            false => self.job(Method::GET, &[id], Value::Null).await?,
+        };
+        let (method, order): (_, &[_]) = match (wish, there.status.state == TaskState::Paused) {
+            _ if there.status.end.is_some() => return Ok(there),
+            (Wish::Cancel, _) => (Method::DELETE, &[id]),
+            (Wish::Pause, false) => (Method::POST, &[id, "pause"]),
+            (Wish::Run, true) if shipment.was_paused => (Method::POST, &[id, "resume"]),
+            _ => return Ok(there),
+        };
+        match self.job(method, order, json!({})).await {
+            // It has just ended.
+            Err(error) if status_of(&error) == Some(StatusCode::CONFLICT) => Ok(there),
+            changed => changed,
+        }
+    }
+}
+
+#[async_trait]
+impl Cluster for Peer {
+    async fn visit(&self, _: &Caller, Visit { watches, with_load, .. }: &Visit) -> Result<Sighting> {
+        let mut shipments = BTreeMap::new();
+        for watch in watches {
+            shipments.insert((watch.job.clone(), watch.number), self.progress(watch).await?);
+        }
+        Ok(Sighting { shipments, load: if *with_load { Some(self.load().await?) } else { None } })
+    }
+
+    /// Safe to repeat. Retries are ours to make.
+    async fn ship(&self, who: &Caller, it: &Consignment, inputs: &[Upload]) -> Result<Receipt, SiteError> {
+        let (Consignment { description: own, shape, .. }, in_gfarm) = (it, |path: &String| format!("gfarm:{path}"));
+        let job = json!({
+            "group": who.account, "forwarded_by": self.own_name, "name": own.name.as_deref().unwrap_or(&it.job),
+            "command": own.command, "environment": own.environment, "array": own.array.as_ref().map(|_| &it.tasks),
+            "cpus": shape.cpus, "memory": format!("{}MiB", shape.memory), "gpus": shape.gpus, "time": format!("{}s", own.seconds),
+            "uploads": inputs, "inputs": Vec::from_iter(own.gfarm_inputs.iter().map(in_gfarm)),
+            "outputs": own.outputs, "outputs_to": own.outputs_to.as_ref().map(in_gfarm),
+        });
+        let request = self.request(Method::POST, &["jobs"]).header("Idempotency-Key", tag(&it.job, it.number));
+        let submitted =
+            async { Ok(self.send(request.json(&json!({ "jobs": [job] }))).await?.json::<Vec<JobStatus>>().await?) };
+        match submitted.await {
+            Ok(mut jobs) => Ok(Receipt { id: jobs.pop().map(|job| job.id.to_string()), ..Receipt::default() }),
+            Err(error) if status_of(&error).is_some_and(|status| status.is_client_error()) => {
+                Err(SiteError::refused(error))
+            }
+            Err(error) => Err(unknown(error)),
+        }
+    }
+
+    async fn fetch(&self, _: &Caller, Fetch { id, tasks, part, is_whole, .. }: &Fetch) -> Result<Chunks> {
+        let request =
+            self.request(Method::GET, &["jobs", id.as_deref().context("the peer has no such job")?, "output"]);
+        match self.send(request.query(&[("tasks", tasks.to_string()), ("part", label(part))])).await {
+            // None of them started there.
+            Err(error) if !is_whole && status_of(&error) == Some(StatusCode::CONFLICT) => {
+                Ok(Box::pin(futures_util::stream::empty()))
+            }
+            response => Ok(body_of(response?)),
+        }
+    }
+}
