@@ -1,7 +1,10 @@
 //! Calls a cluster as the right caller, and gathers a shipment's inputs from the store and from other clusters.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::Executor;
@@ -34,7 +37,15 @@ impl Executor {
         cluster.visit(&who, visit).await
     }
 
-    pub async fn fetch(&self, fetch: &Fetch) -> Result<Chunks> {
+    pub fn fetch_all(self: Arc<Self>, fetches: Vec<Fetch>) -> Chunks {
+        let answers = stream::iter(fetches).then(move |fetch| {
+            let executor = self.clone();
+            async move { executor.fetch(&fetch).await }
+        });
+        answers.try_flatten().boxed()
+    }
+
+    async fn fetch(&self, fetch: &Fetch) -> Result<Chunks> {
         let (cluster, who) = self.reach(&fetch.login).await?;
         cluster.fetch(&who, fetch).await
     }

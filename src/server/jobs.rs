@@ -173,12 +173,13 @@ pub async fn output(
     let fetches = server.broker().output_of_job(&id, only.as_ref(), part.unwrap_or_default())?;
     let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many streams are open");
     let (turn, executor) = (server.streams.clone().try_acquire_owned().map_err(busy)?, server.executor());
-    let answers = stream::iter(fetches).then(move |fetch| {
-        let (executor, _turn) = (executor.clone(), &turn);
-        async move { executor.fetch(&fetch).await }
-    });
     // A failure before the first byte can still be told in words.
-    let mut chunks = Box::pin(answers.try_flatten()).fuse();
+    let mut chunks = executor
+        .fetch_all(fetches)
+        .inspect(move |_| {
+            let _turn = &turn;
+        })
+        .fuse();
     let first = chunks.try_next().await?;
     let body = Body::from_stream(stream::iter(first.map(Ok)).chain(chunks));
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body))
