@@ -36,7 +36,7 @@ fn run(seed: u64, batches: u32, is_aware: bool) -> (f64, Duration) {
         let spec = JobSpec::new("juno".into(), Resources { cpus: 1, memory: 1024, ..Resources::NONE }).needing(needs);
         (0..random.u32(10..=60)).for_each(|_| _ = simulation.world.submit(&spec, minutes(random.u64(20..=100))));
     }
-    simulation.run_until(scenario::START + minutes(4 * 24 * 60));
+    simulation.run_until(scenario::START + days(4));
     assert_eq!((simulation.unrest(), &simulation.world.broken[..]), (None, &[][..]));
     let jobs = &simulation.world.jobs.all;
     let waits: Duration = jobs.iter().map(|job| job.started - job.submitted).sum();

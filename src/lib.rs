@@ -5,6 +5,7 @@ pub mod cli;
 pub mod control;
 pub mod daemon;
 pub mod data;
+mod http;
 pub mod jobfile;
 pub mod model;
 pub mod plan;

@@ -223,8 +223,8 @@ async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {
     let Some(daemons) = report.pass(format_args!("collector {}", pool.identity.collector), daemons.await) else {
         return;
     };
-    let has_sites = !pool.policy.sites.is_empty();
-    if has_sites {
+    let has_workers = pool.policy.has_workers();
+    if has_workers {
         report.pass("collector: the hook", pool.admits_workers().await.then_some(()).context(audit::CLOSED_COLLECTOR));
     }
     let rights = [
@@ -233,7 +233,7 @@ async fn check_pool(pool: &Pool, digest: &str, report: &mut Report) {
         ("collector", "ADVERTISE_MASTER", "remove masters' ads"),
         ("negotiator", "ADMINISTRATOR", "start a cycle"),
     ];
-    for (daemon, right, purpose) in rights.into_iter().filter(|_| has_sites) {
+    for (daemon, right, purpose) in rights.into_iter().filter(|_| has_workers) {
         report.pass(format_args!("{daemon}: right to {purpose} ({right})"), pool.has_right(daemon, right).await);
     }
     report.add("negotiator", pool.negotiator().await, |negotiator| {

@@ -11,6 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
+    http,
     model::{minutes, seconds},
     policy::{self, Policy},
     server::{Page, Problem},
@@ -50,11 +51,10 @@ pub type Filters<'f> = &'f [(&'f str, Option<String>)];
 
 impl Client {
     pub async fn new(options: Options, config: &Path, is_json: bool) -> Result<Self> {
-        let http = reqwest::Client::builder()
-            .connect_timeout(seconds(10))
-            .read_timeout(minutes(5))
-            .redirect(reqwest::redirect::Policy::none());
-        let Some(base) = options.url else {
+        let base = options.url.clone().unwrap_or("http://localhost".parse()?);
+        let http =
+            http::builder(&base, options.cacert.as_deref())?.connect_timeout(seconds(10)).read_timeout(minutes(5));
+        if options.url.is_none() {
             let hint = "to reach the daemon without it, give --socket or --url";
             let stated = options.socket.map_or_else(
                 || anyhow::Ok(policy::socket_in(&Policy::read(config).context(hint)?, &std::path::absolute(config)?)),
@@ -74,20 +74,15 @@ impl Client {
             let peer = tokio::net::UnixStream::connect(&socket).await.and_then(|stream| stream.peer_cred());
             let only_reads = socket == spare && peer.is_ok_and(|peer| !trusted.contains(&Some(peer.uid())));
             let http = http.tls_built_in_root_certs(false).unix_socket(socket).build()?;
-            return Ok(Self { http, base: "http://localhost".parse()?, place, token: None, only_reads, is_json });
-        };
-        ensure!(policy::is_private(&base), "{base} would send the token in the clear; use https");
+            return Ok(Self { http, base, place, token: None, only_reads, is_json });
+        }
+        ensure!(http::is_private(&base), "{base} would send the token in the clear; use https");
         let read =
             |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
         let token = std::env::var("UPDRAFT_TOKEN").ok().map(Ok).or(options.token_file.as_ref().map(read));
         let token = token.context("--url needs a token, in UPDRAFT_TOKEN or --token-file")??;
-        let certificates = reqwest::Certificate::from_pem_bundle(
-            options.cacert.as_ref().map(read).transpose()?.unwrap_or_default().as_bytes(),
-        )?;
-        let http = certificates.into_iter().fold(http, reqwest::ClientBuilder::add_root_certificate);
-        let http = if base.scheme() == "http" { http.no_proxy() } else { http }.build()?;
         Ok(Self {
-            http,
+            http: http.build()?,
             place: base.to_string(),
             base,
             token: Some(token.trim_start_matches('\u{feff}').trim().into()),
@@ -97,8 +92,7 @@ impl Client {
     }
 
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
-        let mut url = self.base.clone();
-        url.path_segments_mut().expect("it is http").pop_if_empty().extend(["api", "v1"]).extend(path);
+        let url = http::below(&self.base, &[&["api", "v1"], path].concat());
         self.token.iter().fold(self.http.request(method, url), RequestBuilder::bearer_auth)
     }
 
@@ -142,6 +136,12 @@ impl Client {
 
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: Value) -> Result<T> {
         self.json(self.request(Method::POST, path).json(&body)).await
+    }
+
+    /// With the same key, a retry makes nothing new.
+    pub async fn post_once<T: DeserializeOwned>(&self, path: &[&str], key: Option<&str>, body: Value) -> Result<T> {
+        let request = self.request(Method::POST, path).json(&body);
+        self.json(key.into_iter().fold(request, |request, key| request.header("Idempotency-Key", key))).await
     }
 
     /// Every page.

@@ -8,12 +8,14 @@ mod hook;
 mod init;
 mod job;
 mod operate;
+mod progress;
 mod report;
 mod request;
 mod serve;
 mod simulate;
 mod status;
 mod table;
+mod values;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 

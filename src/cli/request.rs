@@ -1,19 +1,18 @@
 //! `updraft request`.
 
-use std::{collections::BTreeMap, str::FromStr, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 use serde_json::json;
 
 use super::{
     client::Client,
+    progress::{POLL, progress_bar},
     table::{plain, whole},
+    values::{assignment, local_time},
 };
 use crate::model::*;
-
-pub const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -103,21 +102,6 @@ pub struct New {
     wait: bool,
 }
 
-/// With an offset, as the API wants it.
-pub fn local_time(text: &str) -> Result<String> {
-    let now = Timestamp(jiff::Timestamp::now().as_millisecond());
-    Ok(parse_time(text, Some(&jiff::tz::TimeZone::system()), now).map_err(anyhow::Error::msg)?.to_string())
-}
-
-pub fn assignment<T: FromStr>(text: &str) -> Result<(String, T), &'static str> {
-    let parts = text.split_once('=').and_then(|(name, value)| Some((name.into(), value.parse().ok()?)));
-    parts.ok_or("expected a name, `=` and its value")
-}
-
-pub fn progress_bar(length: u64) -> Result<ProgressBar> {
-    Ok(ProgressBar::new(length).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?))
-}
-
 impl New {
     fn body(&self) -> Result<serde_json::Value> {
         let (start, on) = (self.start.as_deref().map(local_time).transpose()?, BTreeMap::from_iter(self.on.clone()));
@@ -137,12 +121,7 @@ impl New {
 
 pub async fn run(client: &Client, command: Command) -> Result<()> {
     let (status, waits) = match command {
-        Command::Add(new) => {
-            let request = new.key.iter().fold(client.request(Method::POST, &["requests"]), |request, key| {
-                request.header("Idempotency-Key", key)
-            });
-            (client.json(request.json(&new.body()?)).await?, new.wait)
-        }
+        Command::Add(new) => (client.post_once(&["requests"], new.key.as_deref(), new.body()?).await?, new.wait),
         Command::List { group, all } => {
             let requests = client.list("requests", &[("group", group), ("ended", Some(all.to_string()))]).await?;
             return client.show(&requests, |requests| list(requests));

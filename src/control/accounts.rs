@@ -10,7 +10,7 @@ use crate::{
 
 /// A crash loses at most this much of the count, and the workers that outlast it are counted even so.
 const STORE_EVERY: Duration = minutes(1);
-const LONGEST_GAP: Duration = minutes(7 * 24 * 60);
+const LONGEST_GAP: Duration = days(7);
 const HOUR: Duration = minutes(60);
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use crate::{
 /// Site attributes can change under a running worker.
 const RELEARN_AFTER: Duration = minutes(10);
 /// One worker that came up without its GPUs must not rule its flavor out for good.
-const TRUST_SIZE_FOR: Duration = minutes(24 * 60);
+const TRUST_SIZE_FOR: Duration = DAY;
 
 #[derive(Clone, Debug, Default)]
 pub struct Forecasts {

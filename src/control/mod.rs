@@ -46,6 +46,7 @@ mod trust;
 mod turnover;
 mod unmatched;
 mod victims;
+mod waiting;
 mod waits;
 mod why;
 

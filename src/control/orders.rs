@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Broker, Effects, Note};
 use crate::model::*;
 
-const LONGEST_KEEP: Duration = minutes(7 * 24 * 60);
+const LONGEST_KEEP: Duration = days(7);
 
 impl Broker {
     /// A step like any other, with an answer: the ids of the requests that it has filed.

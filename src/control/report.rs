@@ -1,83 +1,14 @@
-//! Puts what the core knows, and why each job waits, into a [`Status`].
+//! Puts what the core knows into a [`Status`].
 
 use std::{collections::BTreeMap, ops::Bound};
 
-use super::{Broker, Note, reload::tally, site_view::SiteView};
+use super::{Broker, reload::tally, site_view::SiteView};
 use crate::{
     model::*,
-    plan::{Horizon, Ledger, RequestId, Scope},
+    plan::{Horizon, Ledger, Scope},
 };
 
 impl Broker {
-    pub(super) fn report_waiting(&mut self, mut left_out: BTreeMap<ClassId, Vec<(u64, Reason)>>) {
-        let mut waiting = Vec::new();
-        let mut add = |group: Option<GroupName>, subject: Subject, outcomes: Vec<(u64, Reason)>| {
-            waiting.extend(outcomes.into_iter().map(|(count, reason)| {
-                let reason = if reason == Reason::Booting && self.is_dry_run() { Reason::WouldBoot } else { reason };
-                Waiting { group: group.clone(), subject: subject.clone(), count, why: reason.to_string(), reason }
-            }));
-        };
-        for (name, schedd) in &self.pool.schedds {
-            for class in &schedd.queue.classes {
-                let mut outcomes = self.plan.outcomes.get(&RequestId::Class(class.id)).cloned().unwrap_or_default();
-                outcomes.extend(left_out.remove(&class.id).unwrap_or_default());
-                let subject = Subject::Jobs {
-                    schedd: name.clone(),
-                    first_job: Some(class.first_job.clone()),
-                    shape: class.shape,
-                };
-                add(self.group_of(name, &class.submitter).ok(), subject, outcomes);
-            }
-            let mut held: BTreeMap<_, u64> = BTreeMap::new();
-            for (submitter, count) in &schedd.queue.held {
-                *held.entry(self.group_of(name, submitter).ok()).or_default() += count;
-            }
-            for (group, count) in held {
-                add(
-                    group,
-                    Subject::Jobs { schedd: name.clone(), first_job: None, shape: None },
-                    vec![(count, Reason::Held)],
-                );
-            }
-        }
-        for (request, outcomes) in &self.plan.outcomes {
-            match request {
-                RequestId::Class(_) => {}
-                RequestId::Filed(id) => {
-                    let Some(Filing { group, ask, .. }) = self.requests.get(id).map(|request| request.filing.clone())
-                    else {
-                        continue;
-                    };
-                    add(Some(group), Subject::Request { id: id.clone(), ask }, outcomes.clone());
-                }
-                RequestId::Floor(group) => add(Some(group.clone()), Subject::MinWorkers, outcomes.clone()),
-                RequestId::Canary(group, _) => add(Some(group.clone()), Subject::Canary, outcomes.clone()),
-            }
-        }
-        waiting.sort_by(|a, b| a.group.cmp(&b.group));
-
-        // The log gets each kind of obstacle when it first appears for a group.
-        let obstacle = |waiting: &Waiting| (waiting.group.clone(), std::mem::discriminant(&waiting.reason));
-        let mut logged: rustc_hash::FxHashSet<_> = self.waiting.iter().map(obstacle).collect();
-        let is_routine = |reason: &Reason| {
-            matches!(
-                reason,
-                Reason::FreeRoom
-                    | Reason::Booting
-                    | Reason::Turnover
-                    | Reason::Evaluating
-                    | Reason::Paced { .. }
-                    | Reason::NoSite
-                    | Reason::Queued { .. }
-                    | Reason::ClusterBusy { .. }
-                    | Reason::StaleReading { .. }
-            )
-        };
-        let news = waiting.iter().filter(|waiting| !is_routine(&waiting.reason) && logged.insert(obstacle(waiting)));
-        self.effects.notes.extend(news.cloned().map(Note::Waiting));
-        self.waiting = waiting;
-    }
-
     pub fn status(&self, now: Timestamp) -> Status {
         let ledger = self.ledger();
         let mut waiting: BTreeMap<_, u64> = BTreeMap::new();
@@ -240,7 +171,7 @@ impl Broker {
             let Worker { name, offer, phase, phase_since, .. } = &worker.record;
             let deadline = match phase {
                 _ if worker.record.is_stray() => return Some(format!("{name}: {}", Departure::Stray)),
-                Phase::Fenced(_) if worker.failed_calls == 0 => minutes(3 * 24 * 60),
+                Phase::Fenced(_) if worker.failed_calls == 0 => days(3),
                 Phase::Fenced(_) | Phase::Deleting(_) => minutes(15),
                 Phase::Intended | Phase::Booting => 2 * self.policy.sites[&offer.site].join_timeout,
                 Phase::Ready => {

@@ -4,14 +4,11 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque, btree_map::Values},
     ops::Bound,
     sync::Arc,
-    time::Duration,
 };
 
 use rustc_hash::FxHashMap;
 
 use crate::{model::*, plan::backfill::Habit};
-
-const DAY: Duration = minutes(24 * 60);
 
 /// In the order of filing.
 pub type Place = (Timestamp, FiledId);

@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-pub const FURTHEST: Duration = minutes(366 * 24 * 60);
+pub const FURTHEST: Duration = days(366);
 /// For readings, fences and deletes, each of which takes some seconds.
 const SLACK: Duration = seconds(20);
 

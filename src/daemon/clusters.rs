@@ -51,15 +51,14 @@ impl Executor {
     }
 
     pub(super) async fn ship(&self, it: &Consignment) -> Result<Receipt, SiteError> {
-        let refused = |error: anyhow::Error| SiteError::refused(format!("{error:#}"));
-        let (cluster, who) = self.reach(&it.login).await.map_err(refused)?;
+        let (cluster, who) = self.reach(&it.login).await.map_err(SiteError::refused)?;
         let Some(sources) = it.staging.as_ref().filter(|sources| sources.len() + it.description.uploads.len() > 0)
         else {
             return cluster.ship(&who, it, &[]).await;
         };
         let _turn = STAGING.acquire().await;
         let too_large = format!("its inputs from other jobs are over {MOST_RELAYED}; pass them through Gfarm");
-        let inputs = self.inputs(it, sources).await.map_err(refused)?;
+        let inputs = self.inputs(it, sources).await.map_err(SiteError::refused)?;
         cluster.ship(&who, it, &inputs.ok_or(SiteError::new(SiteErrorKind::OverQuota, too_large))?).await
     }
 

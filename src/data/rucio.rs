@@ -6,15 +6,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use reqwest::{Method, Response, StatusCode, Url, header::HeaderValue};
+use reqwest::{Method, Response, StatusCode, header::HeaderValue};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::MOST_FILES;
 use crate::{
+    http::{self, below},
     model::{counted, fingerprint, minutes},
-    policy::{Rucio, RucioLogin, http_client},
+    policy::{Rucio, RucioLogin},
 };
 
 const TOKEN: &str = "X-Rucio-Auth-Token";
@@ -49,12 +50,6 @@ async fn secret_in(file: &Path) -> Result<HeaderValue> {
     Ok(value)
 }
 
-fn below(base: &Url, path: &[&str]) -> Url {
-    let mut url = base.clone();
-    url.path_segments_mut().expect("it is http or https").pop_if_empty().extend(path);
-    url
-}
-
 async fn checked(response: Response) -> Result<Response> {
     let status = response.status();
     if !status.is_success() {
@@ -85,7 +80,8 @@ async fn each_line<T: DeserializeOwned>(mut response: Response, mut take: impl F
 
 impl Client {
     pub fn new(settings: Rucio) -> Result<Self> {
-        let http = http_client(settings.cacert.as_deref(), minutes(2)).context("cannot use data.rucio.cacert")?;
+        let http = http::builder(&settings.url, settings.cacert.as_deref()).context("cannot use data.rucio.cacert")?;
+        let http = http.timeout(minutes(2)).build()?;
         Ok(Self { settings, http, token: Mutex::default() })
     }
 

@@ -104,7 +104,7 @@ fn nesting_expansion_and_entities_are_refused() {
     {
         assert!(error(&deep).contains("at most 32 levels"));
     }
-    assert!(error(&"<job>".repeat(1 << 20)).contains("limit"));
+    assert!(error(&"<job>".repeat(1 << 20)).contains("too many or too deeply nested"));
     assert!(error("<!DOCTYPE job [<!ENTITY a 'b'>]><job><executable>&a;</executable></job>").contains("DTD"));
 }
 

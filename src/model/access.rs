@@ -58,11 +58,18 @@ pub struct Token {
     pub expires: Timestamp,
 }
 
+impl Token {
+    /// The name that whoever holds it goes by.
+    pub fn holder(name: &str) -> String {
+        format!("token {name}")
+    }
+}
+
 impl From<Token> for Principal {
     fn from(Token { name, role, groups, .. }: Token) -> Self {
         let groups = |wanted| if role == wanted { groups.clone() } else { BTreeSet::new() };
         Self {
-            name: format!("token {name}"),
+            name: Token::holder(&name),
             is_admin: role == Role::Admin,
             is_by_link: false,
             manages: groups(Role::Manager),

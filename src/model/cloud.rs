@@ -153,15 +153,15 @@ pub enum SiteErrorKind {
 }
 
 impl SiteError {
-    pub fn new(kind: SiteErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), request_id: None }
+    pub fn new(kind: SiteErrorKind, message: impl std::fmt::Display) -> Self {
+        Self { kind, message: format!("{message:#}"), request_id: None }
     }
 
-    pub fn refused(message: impl ToString) -> Self {
+    pub fn refused(message: impl std::fmt::Display) -> Self {
         Self::new(SiteErrorKind::Refused, message)
     }
 
-    pub fn unknown(message: impl ToString) -> Self {
+    pub fn unknown(message: impl std::fmt::Display) -> Self {
         Self::new(SiteErrorKind::Unknown, message)
     }
 }

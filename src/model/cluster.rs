@@ -141,6 +141,13 @@ pub struct Progress {
     pub is_untraceable: bool,
 }
 
+impl Progress {
+    /// Nothing has been learnt but this.
+    pub fn with_note(note: impl std::fmt::Display) -> Self {
+        Self { note: Some(note.to_string()), ..Self::default() }
+    }
+}
+
 /// All that it takes to send a shipment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Consignment {
@@ -205,6 +212,12 @@ pub struct Booking {
     pub accounts: BTreeSet<String>,
     /// The scheduler's own, once it has granted it.
     pub id: Option<String>,
+}
+
+impl Booking {
+    pub fn users(&self, separator: &str) -> String {
+        Vec::from_iter(self.accounts.iter().cloned()).join(separator)
+    }
 }
 
 /// Makes a booking for this span, or with none releases it. Both are safe to repeat.

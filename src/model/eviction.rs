@@ -214,7 +214,7 @@ impl fmt::Display for EvictionState {
 
 impl Eviction {
     /// How long an ended one is kept at hand, and counts towards `max_evictions`.
-    pub const MEMORY: Duration = super::minutes(7 * 24 * 60);
+    pub const MEMORY: Duration = super::days(7);
 }
 
 /// Something done to a schedd's jobs.

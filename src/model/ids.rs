@@ -108,7 +108,7 @@ pub fn fingerprint<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> u64 {
         hash.update(part.as_ref());
         hash.update([0]);
     }
-    hash.finalize()[..8].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    u64::from_be_bytes(*hash.finalize().first_chunk().expect("it has 32 bytes"))
 }
 
 /// One flavor at one site for one group: something that can be booted.

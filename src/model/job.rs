@@ -71,6 +71,16 @@ pub struct Submission {
     pub uploads: Arc<[Upload]>,
 }
 
+impl Submission {
+    /// The idempotency key of one of several that are submitted with `key`.
+    pub fn key_at(key: &str, place: usize) -> String {
+        format!("{key} {place}")
+    }
+}
+
+/// Other brokers tell by these words that a job is gone, and not a route or a proxy.
+pub const NO_SUCH_JOB: &str = "there is no job";
+
 /// Each task is in exactly one of `unsent`, a shipment's `waiting` or `running`, `ends` and `given_back`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterJob {
@@ -166,6 +176,8 @@ pub struct Shipment {
     pub has_arrived: bool,
     /// It is known not to have.
     pub is_refused: bool,
+    /// When a submit that may yet land was last sent.
+    pub unanswered: Option<Timestamp>,
     pub is_untraceable: bool,
     pub receipt: Receipt,
     pub started: Option<Timestamp>,
@@ -173,6 +185,12 @@ pub struct Shipment {
     pub has_room_since: Option<Timestamp>,
     /// What the cluster says of those that wait, or why the submit failed.
     pub note: Option<String>,
+}
+
+impl Shipment {
+    pub fn open_tasks(&self) -> u64 {
+        self.waiting.len() + self.running.len()
+    }
 }
 
 /// A cluster has refused a job's tasks, or dropped them before they started.
@@ -211,86 +229,6 @@ impl fmt::Display for TaskOutcome {
             Self::Lost => f.write_str("the cluster ended it, and it left no exit code"),
             Self::Cancelled => f.write_str("cancelled"),
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum TaskState {
-    /// In the broker's queue.
-    Waiting,
-    /// In a cluster's.
-    Queued,
-    Running,
-    Paused,
-    /// Its cluster cannot be reached.
-    Unknown,
-    Succeeded,
-    Failed,
-    Cancelled,
-}
-
-impl TaskState {
-    pub const OPEN: [Self; 5] = [Self::Waiting, Self::Queued, Self::Running, Self::Paused, Self::Unknown];
-
-    pub fn has_ended(self) -> bool {
-        !Self::OPEN.contains(&self)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct JobStatus {
-    pub id: FiledId,
-    pub name: Option<String>,
-    pub group: GroupName,
-    pub by: String,
-    pub filed: Timestamp,
-    pub started: Option<Timestamp>,
-    pub end: Option<End>,
-    pub state: TaskState,
-    /// Its tasks, by state.
-    #[schema(value_type = BTreeMap<String, u64>)]
-    pub counts: BTreeMap<TaskState, u64>,
-    /// Once each task has one: the highest.
-    pub exit_code: Option<u8>,
-    pub waiting: Vec<Waiting>,
-}
-
-impl JobStatus {
-    pub fn count(&self, is_counted: impl Fn(TaskState) -> bool) -> u64 {
-        self.counts.iter().filter(|(state, _)| is_counted(**state)).map(|(_, count)| count).sum()
-    }
-
-    /// Such as `3 running, 97 succeeded`.
-    pub fn progress(&self) -> String {
-        Vec::from_iter(self.counts.iter().map(|(state, &count)| format!("{} {}", grouped(count), label(state))))
-            .join(", ")
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct JobDetail {
-    #[serde(flatten)]
-    pub status: JobStatus,
-    /// Only for its submitter and its group's managers.
-    pub description: Option<JobDescription>,
-    pub tasks: Vec<AlikeTasks>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct AlikeTasks {
-    #[schema(value_type = String, example = "1-16,33")]
-    pub indices: TaskSet,
-    pub state: TaskState,
-    pub site: Option<SiteName>,
-    pub outcome: Option<TaskOutcome>,
-}
-
-impl fmt::Display for AlikeTasks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&label(&self.state))?;
-        self.site.iter().try_for_each(|site| write!(f, " at {site}"))?;
-        self.outcome.iter().filter(|_| self.state == TaskState::Failed).try_for_each(|outcome| write!(f, ", {outcome}"))
     }
 }
 

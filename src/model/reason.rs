@@ -210,7 +210,7 @@ impl Reason {
     }
 }
 
-/// The serialized name of an enum's variant, for metric labels.
+/// The serialized name of an enum's variant.
 pub fn label(value: &impl Serialize) -> String {
     let json = serde_json::to_value(value).unwrap_or_default();
     json.get("kind").unwrap_or(&json).as_str().unwrap_or_default().to_owned()

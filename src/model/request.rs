@@ -201,7 +201,7 @@ impl End {
 
 impl Filed {
     /// How long one that has ended can still be shown, and its key still be repeated.
-    pub const MEMORY: Duration = minutes(7 * 24 * 60);
+    pub const MEMORY: Duration = days(7);
     pub const PREFIX: &str = "r-";
 
     pub fn duration(&self) -> Duration {

@@ -133,3 +133,38 @@ impl fmt::Display for Resources {
         f.write_str(&named.map(|(dimension, count)| dimension.amount(count)).collect::<Vec<_>>().join(", "))
     }
 }
+
+/// A limit as JSON shows it: `null` where there is none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Bounds {
+    pub cpus: Option<u64>,
+    pub memory: Option<u64>,
+    pub gpus: Option<u64>,
+    pub workers: Option<u64>,
+}
+
+impl Bounds {
+    pub fn get(self, dimension: Dimension) -> Option<u64> {
+        match dimension {
+            Dimension::Cpus => self.cpus,
+            Dimension::Memory => self.memory,
+            Dimension::Gpus => self.gpus,
+            Dimension::Workers => self.workers,
+            Dimension::Disk => None,
+        }
+    }
+}
+
+impl From<Usage> for Bounds {
+    fn from(limit: Usage) -> Self {
+        let [cpus, memory, gpus, workers] = limit.amounts().map(|(_, n)| (n < u64::MAX).then_some(n));
+        Self { cpus, memory, gpus, workers }
+    }
+}
+
+impl From<Bounds> for Usage {
+    fn from(Bounds { cpus, memory, gpus, workers }: Bounds) -> Self {
+        let [cpus, memory, gpus, workers] = [cpus, memory, gpus, workers].map(|most| most.unwrap_or(u64::MAX));
+        Self { cpus, memory, gpus, workers }
+    }
+}

@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::*;
 
-const RECENT: std::time::Duration = minutes(24 * 60);
+const RECENT: std::time::Duration = DAY;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -165,41 +165,6 @@ pub struct WorkerDetail {
     /// Its console is shown only to its group's members.
     pub failure: Option<Failure>,
     pub events: Vec<Entry>,
-}
-
-/// A limit as JSON shows it: `null` where there is none.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Bounds {
-    pub cpus: Option<u64>,
-    pub memory: Option<u64>,
-    pub gpus: Option<u64>,
-    pub workers: Option<u64>,
-}
-
-impl Bounds {
-    pub fn get(self, dimension: Dimension) -> Option<u64> {
-        match dimension {
-            Dimension::Cpus => self.cpus,
-            Dimension::Memory => self.memory,
-            Dimension::Gpus => self.gpus,
-            Dimension::Workers => self.workers,
-            Dimension::Disk => None,
-        }
-    }
-}
-
-impl From<Usage> for Bounds {
-    fn from(limit: Usage) -> Self {
-        let [cpus, memory, gpus, workers] = limit.amounts().map(|(_, n)| (n < u64::MAX).then_some(n));
-        Self { cpus, memory, gpus, workers }
-    }
-}
-
-impl From<Bounds> for Usage {
-    fn from(Bounds { cpus, memory, gpus, workers }: Bounds) -> Self {
-        let [cpus, memory, gpus, workers] = [cpus, memory, gpus, workers].map(|most| most.unwrap_or(u64::MAX));
-        Self { cpus, memory, gpus, workers }
-    }
 }
 
 /// Part of a request that waits for one reason.

@@ -35,6 +35,10 @@ impl TaskSet {
         self.ranges().cloned().flatten()
     }
 
+    pub fn insert_all(&mut self, tasks: &Self) {
+        tasks.ranges().for_each(|range| self.insert(range.clone()));
+    }
+
     pub fn insert(&mut self, tasks: RangeInclusive<u32>) {
         self.0.insert(tasks);
     }

@@ -47,8 +47,14 @@ pub const fn seconds(count: u64) -> Duration {
 }
 
 pub const fn minutes(count: u64) -> Duration {
-    Duration::from_secs(60 * count)
+    Duration::from_mins(count)
 }
+
+pub const fn days(count: u64) -> Duration {
+    Duration::from_hours(24 * count)
+}
+
+pub const DAY: Duration = days(1);
 
 /// A duration for people: whole seconds, and at most its two largest units.
 pub fn roughly(span: Duration) -> String {

@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use crate::model::{QueueOrder, Timestamp, minutes, seconds};
+use crate::model::{QueueOrder, Timestamp, days, seconds};
 
 /// One that has waited for this long goes before all that are newer, so none starves.
-const OVERDUE: Duration = minutes(2 * 24 * 60);
+const OVERDUE: Duration = days(2);
 /// Shorter runs count as this long.
 const SHORT: Duration = seconds(10);
 

@@ -2,19 +2,23 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use super::{
-    Database, Group, Member, Policy,
+    Group, Member, Policy,
     error::Problem,
     file,
     groups::no_such_group,
     resolve::{count, refuse, text},
+    socket::socket,
     values::{Line, Name},
 };
-use crate::model::{GroupName, Principal, fingerprint};
+use crate::{
+    http::is_private,
+    model::{GroupName, Principal},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Api {
@@ -40,40 +44,6 @@ pub struct Issuer {
     pub members: BTreeMap<String, GroupName>,
     pub managers: BTreeMap<String, GroupName>,
     pub admins: Vec<String>,
-}
-
-/// Whether secrets may be sent there.
-pub fn is_private(url: &reqwest::Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    url.scheme() == "https"
-        || (url.scheme() == "http" && (host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())))
-}
-
-/// It follows no redirect, which could carry a secret elsewhere.
-pub fn http_client(cacert: Option<&Path>, timeout: std::time::Duration) -> anyhow::Result<reqwest::Client> {
-    let client = reqwest::Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none());
-    let bundle = cacert.map(std::fs::read).transpose()?.unwrap_or_default();
-    let certificates = reqwest::Certificate::from_pem_bundle(&bundle)?.into_iter();
-    Ok(certificates.fold(client, reqwest::ClientBuilder::add_root_certificate).build()?)
-}
-
-fn socket(stated: Option<PathBuf>, directory: &Path, database: &Path) -> PathBuf {
-    stated.map_or_else(|| database.with_extension("sock"), |path| directory.join(path))
-}
-
-/// Where the daemon listens if it cannot make its socket: a dry run may have no right to, and a path
-/// may be too long. It is in Linux's abstract namespace.
-pub fn spare_socket(socket: &Path) -> PathBuf {
-    format!("\0updraft-{:016x}", fingerprint([socket.to_string_lossy()])).into()
-}
-
-/// The daemon's socket, from a file that may be broken. `pause` and `reload` are needed most then.
-pub fn socket_in(text: &str, path: &Path) -> PathBuf {
-    let top = text.trim_start_matches('\u{feff}').lines().take_while(|line| !line.trim_start().starts_with('['));
-    let keys: toml::Table = top.filter_map(|line| line.parse::<toml::Table>().ok()).flatten().collect();
-    let (value, directory) = (|key| keys.get(key).and_then(toml::Value::as_str), path.parent().unwrap_or(path));
-    let anchor = Database::new(value("database"), directory).map(|database| database.anchor(directory));
-    socket(value("socket").map(Into::into), directory, &anchor.unwrap_or_default())
 }
 
 impl Api {

@@ -117,7 +117,7 @@ impl ClusterSite {
         let url =
             text(site.url).map(|url| url.parse::<reqwest::Url>().ok().filter(|url| url.scheme().starts_with("http")));
         refuse(table, &[("url", url == Some(None))], "is not an http or https URL")?;
-        let is_open = url.iter().flatten().any(|url| site.token_file.is_some() && !super::is_private(url));
+        let is_open = url.iter().flatten().any(|url| site.token_file.is_some() && !crate::http::is_private(url));
         refuse(table, &[("url", is_open)], "must be https, unless it is on this host")?;
         let (cacert, token_file) =
             (site.cacert.map(|it| directory.join(it)), site.token_file.map(|it| directory.join(it)));
@@ -154,9 +154,7 @@ impl ClusterSite {
             program: text(site.program).filter(|program| !["sh", "/bin/sh"].contains(&&**program)),
         })
     }
-}
 
-impl ClusterSite {
     /// Those that it can be read as with no user's proxy.
     pub fn accounts(&self) -> impl Iterator<Item = &str> {
         self.run_as.values().map(String::as_str).chain((self.dialect == Dialect::Opal).then_some("anybody"))
@@ -179,7 +177,9 @@ impl ClusterSite {
         let (uploaded, uses_gfarm) =
             (job.uploads.values().sum::<u64>(), !job.gfarm_inputs.is_empty() || job.outputs_to.is_some());
         let takes_directories = !job.inputs_from.is_empty() || job.uploads.keys().any(|name| name.ends_with('/'));
-        let is_word = |word: &String| !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || c.is_control());
+        // Opal's job managers for clusters put the arguments in a shell script as they are.
+        let is_safe = |c: char| c.is_ascii_alphanumeric() || "_-.,:=+@%/".contains(c);
+        let is_word = |word: &String| !word.is_empty() && word.replace("$UPDRAFT_TASK_ID", "").chars().all(is_safe);
         let is_plain = job.environment.is_empty() && job.command.iter().all(is_word);
         Some(match (self.dialect, &self.program) {
             (Dialect::Updraft | Dialect::Gram, _) if job.forwarded_by.is_some() => "takes no forwarded job".into(),
@@ -191,7 +191,9 @@ impl ClusterSite {
                 "takes no such file name".into()
             }
             (_, Some(program)) if job.command[0] != *program => format!("runs only {program}"),
-            (_, Some(_)) if !is_plain => "passes no environment, and no argument that is empty or has a space".into(),
+            (_, Some(_)) if !is_plain => {
+                "passes no environment, and only arguments of letters, digits and _-.,:=+@%/".into()
+            }
             _ => return None,
         })
     }
@@ -211,6 +213,10 @@ impl Site {
 impl Policy {
     pub fn clusters(&self) -> impl Iterator<Item = (&SiteName, &ClusterSite)> {
         self.sites.iter().filter_map(|(name, site)| Some((name, site.cluster()?)))
+    }
+
+    pub fn cluster(&self, site: &SiteName) -> Option<&ClusterSite> {
+        self.sites.get(site)?.cluster()
     }
 
     pub fn has_workers(&self) -> bool {

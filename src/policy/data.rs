@@ -8,7 +8,7 @@ use std::{
 use super::{
     Policy, Site,
     error::{Problem, suggest},
-    file, is_private,
+    file,
     resolve::refuse,
     values::{Line, Name},
 };
@@ -118,7 +118,7 @@ impl DataPolicy {
 
 fn rucio(written: file::Rucio, directory: &Path) -> Result<Rucio, Problem> {
     let url = |key: &str, Line(text): &Line| {
-        let url = text.parse().ok().filter(is_private);
+        let url = text.parse().ok().filter(crate::http::is_private);
         url.ok_or_else(|| Problem::at(format!("data.rucio.{key}"), "must be https, unless it is on this host"))
     };
     let login = match (written.account, written.username, written.password_file, written.token_file) {

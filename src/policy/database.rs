@@ -9,9 +9,7 @@ use std::{
 use reqwest::Url;
 
 use super::{error::Problem, file, resolve::refuse};
-use crate::model::minutes;
-
-const DAY: Duration = minutes(24 * 60);
+use crate::model::DAY;
 
 /// It shows without its password.
 #[derive(Clone, PartialEq)]

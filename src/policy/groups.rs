@@ -12,9 +12,9 @@ use super::{
     values::{AccountingName, Name},
     *,
 };
-use crate::model::minutes;
+use crate::model::days;
 
-const MAX_LIFETIME: Duration = minutes(7 * 24 * 60);
+const MAX_LIFETIME: Duration = days(7);
 
 pub fn groups(
     defaults: file::Group,

@@ -14,6 +14,7 @@ mod resolve;
 mod roster;
 mod scripts;
 mod shares;
+mod socket;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -27,7 +28,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-pub use api::{Api, Issuer, http_client, is_private, socket_in, spare_socket};
+pub use api::{Api, Issuer};
 pub use cluster::{ClusterSite, Gatekeeper, Service};
 pub use data::{DataPolicy, Gfarm, Home, Rucio, RucioLogin, Storage, StoragePlace};
 pub use database::{Database, Retention};
@@ -39,6 +40,7 @@ pub use roster::Roster;
 pub use scripts::{Hook, Script};
 use serde::Serialize;
 pub use shares::{Budget, Preemption, Protection, Share, Sharing};
+pub use socket::{socket_in, spare_socket};
 
 use crate::model::{BrokerName, FlavorName, GroupName, MiB, Resources, SiteName, Stage, Usage};
 

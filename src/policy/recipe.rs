@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::Serialize;
 
 use super::{Group, IdleGrace, Policy, ServerSpec, Setup, SiteKind};
-use crate::model::{BrokerName, Catalog, GroupName, RecipeId, SiteName, fingerprint, minutes};
+use crate::model::{BrokerName, Catalog, GroupName, RecipeId, SiteName, days, fingerprint, minutes};
 
 /// Who this broker is, and where its workers join.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -78,7 +78,7 @@ impl Recipe {
             abandon_after: site.join_timeout + longest_idle + minutes(60),
             abandon_held_after: site.join_timeout + group.max_lifetime + minutes(60),
             // The token must also outlast the last job, which retirement never cuts short.
-            token_lifetime: site.join_timeout + group.max_lifetime + minutes(60 * 24 * 60),
+            token_lifetime: site.join_timeout + group.max_lifetime + days(60),
         }
     }
 

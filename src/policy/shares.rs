@@ -11,7 +11,7 @@ use super::{
     file,
     resolve::{count, refuse},
 };
-use crate::model::{GroupName, Period, QueueOrder, Usage, minutes};
+use crate::model::{DAY, GroupName, Period, QueueOrder, Usage, minutes};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sharing {
@@ -67,7 +67,7 @@ impl Sharing {
             "must be at least 1; to evict nothing, set preemption = \"fence\"",
         )?;
         Ok(Self {
-            half_life: written.half_life.map_or(minutes(24 * 60), |span| span.0),
+            half_life: written.half_life.map_or(DAY, |span| span.0),
             eviction_budget: count(written.eviction_budget).unwrap_or(1000),
             eviction_interval: written.eviction_interval.map_or(minutes(10), |span| span.0),
             eviction_grace: written.eviction_grace.map_or(minutes(10), |span| span.0),

@@ -219,6 +219,6 @@ proptest! {
     #[test]
     fn no_size_or_duration_causes_a_panic(text in r"[-+0-9. ]{0,25}[a-zA-ZİK]{0,3}|\PC{0,8}") {
         prop_assert!(text.parse::<MiB>().is_ok_and(|size| size.0 <= 1 << 40) || text.parse::<MiB>().is_err());
-        prop_assert!(crate::model::parse_duration(&text).map_or(true, |span| span <= minutes(3653 * 24 * 60)));
+        prop_assert!(crate::model::parse_duration(&text).map_or(true, |span| span <= crate::model::days(3653)));
     }
 }

@@ -3,7 +3,7 @@
 use axum::{
     Json,
     extract::{Query, State},
-    http::{HeaderMap, StatusCode},
+    http::HeaderMap,
     response::sse::{Event, KeepAlive, Sse},
 };
 use futures_util::{Stream, StreamExt, stream};
@@ -53,9 +53,7 @@ pub async fn stream(
     Query(Filter { group, subject }): Query<Filter>,
     headers: HeaderMap,
 ) -> Result<Sse<impl Stream<Item = Result<Event, axum::Error>>>, Problem> {
-    let permit = server.streams.clone().try_acquire_owned();
-    let permit =
-        permit.map_err(|_| Problem::new(StatusCode::TOO_MANY_REQUESTS, format!("{MOST_STREAMS} streams are open")))?;
+    let permit = server.stream_turn()?;
     let news = server.last_entry.subscribe();
     let after =
         number(headers.get("last-event-id").map(|id| id.to_str().unwrap_or_default()))?.unwrap_or(*news.borrow());

@@ -68,7 +68,7 @@ pub async fn submit(
     let (key, now, mut all) = (idempotency_key(&headers)?, server.clock.now(), Vec::new());
     for (place, job) in jobs.into_iter().enumerate() {
         let name = job.name.as_ref().map(|name| format!("job {name:.60}: ")).unwrap_or_default();
-        let job = job.into_submission(key.as_ref().map(|key| format!("{key} {place}")), now);
+        let job = job.into_submission(key.as_ref().map(|key| Submission::key_at(key, place)), now);
         let job = job.map_err(|why| Problem::invalid(format!("{name}{why}")))?;
         require(&who, Role::Member, Some(&job.filing.group))?;
         all.push(job);
@@ -171,8 +171,7 @@ pub async fn output(
     let (id, only) = (id.into(), tasks.map(|text| text.parse::<TaskSet>()).transpose().map_err(Problem::invalid)?);
     server.require_control(&id, &who)?;
     let fetches = server.broker().output_of_job(&id, only.as_ref(), part.unwrap_or_default())?;
-    let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many streams are open");
-    let (turn, executor) = (server.streams.clone().try_acquire_owned().map_err(busy)?, server.executor());
+    let (turn, executor) = (server.stream_turn()?, server.executor());
     // A failure before the first byte can still be told in words.
     let mut chunks = executor
         .fetch_all(fetches)
@@ -187,14 +186,19 @@ pub async fn output(
 
 impl Server {
     fn require_control(&self, id: &FiledId, who: &Principal) -> Result<(), Problem> {
-        let broker = self.broker();
-        let (Filed { filing: Filing { group, .. }, by, .. }, _) = broker.find_job(id)?;
+        let found = self.broker().find_job(id).map(|(it, _)| (it.filing.group.clone(), it.by.clone()));
+        // A standby may not have heard of it yet, and a peer would take it for lost.
+        let (group, by) = &found.or_else(|none| self.require_leader().and(Err(none.into())))?;
         let refusal = || Refusal::Forbidden(format!("{id} is for {by} and the managers of {group}")).into();
         who.controls(group, by).then_some(()).ok_or_else(refusal)
     }
 
     fn job_detail(&self, id: &FiledId, who: &Principal) -> Result<Json<JobDetail>, Problem> {
-        let (may_see, broker) = (self.require_control(id, who).is_ok(), self.broker());
+        let may_see = match self.require_control(id, who) {
+            Err(problem) if problem.status != StatusCode::FORBIDDEN => return Err(problem),
+            control => control.is_ok(),
+        };
+        let broker = self.broker();
         let description = broker.find_job(id)?.1.description.as_ref();
         Ok(Json(JobDetail { description: may_see.then(|| description.clone()), ..broker.job(id)? }))
     }

@@ -40,7 +40,12 @@ use utoipa::openapi::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{daemon::View, jobfile::MOST_UPLOADED, model::seconds, store::Store};
+use crate::{
+    daemon::View,
+    jobfile::MOST_UPLOADED,
+    model::{FiledId, Order, Principal, seconds},
+    store::Store,
+};
 
 const LARGEST_BODY: usize = 64 << 10;
 /// Uploads grow by a third in base64.
@@ -67,6 +72,17 @@ impl Deref for Server {
 impl Server {
     fn store(&self) -> Result<Store, Problem> {
         self.view.store().ok_or_else(|| Problem::new(StatusCode::CONFLICT, "this is a dry run, which keeps no record"))
+    }
+
+    async fn order(&self, order: Order, who: &Principal) -> Result<Vec<FiledId>, Problem> {
+        self.require_leader()?;
+        let by = who.name.clone();
+        Ok(self.change(move |broker, now| broker.obey(order, &by, now)).await??)
+    }
+
+    fn stream_turn(&self) -> Result<tokio::sync::OwnedSemaphorePermit, Problem> {
+        let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many streams are open");
+        self.streams.clone().try_acquire_owned().map_err(busy)
     }
 
     fn require_leader(&self) -> Result<(), Problem> {

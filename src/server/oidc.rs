@@ -9,8 +9,9 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Problem, auth::unauthorized};
 use crate::{
+    http::{self, is_private},
     model::{Principal, minutes, seconds},
-    policy::{Issuer, is_private},
+    policy::Issuer,
 };
 
 /// Never a shared secret, for which a public key could be passed off.
@@ -87,7 +88,7 @@ impl Keys {
 }
 
 async fn fetch(issuer: &Issuer) -> anyhow::Result<Vec<Jwk>> {
-    let client = crate::policy::http_client(issuer.cacert.as_deref(), seconds(10))?;
+    let client = http::builder(&issuer.url.parse()?, issuer.cacert.as_deref())?.timeout(seconds(10)).build()?;
     let get = async |url: &str| {
         ensure!(is_private(&url.parse()?), "{url} is not https");
         Ok(client.get(url).send().await?.error_for_status()?.json::<Value>().await?)

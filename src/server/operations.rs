@@ -57,12 +57,6 @@ pub struct ReloadOrder {
 }
 
 impl Server {
-    pub(super) async fn order(&self, order: Order, who: &Principal) -> Result<Vec<FiledId>, Problem> {
-        self.require_leader()?;
-        let by = who.name.clone();
-        Ok(self.change(move |broker, now| broker.obey(order, &by, now)).await??)
-    }
-
     pub(super) async fn worker_detail(
         &self,
         name: &WorkerName,

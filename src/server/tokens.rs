@@ -121,6 +121,9 @@ pub async fn revoke(
     if server.store()?.tokens().await?.iter().all(|token| token.name != name) {
         return Err(Problem::not_found(format!("there is no token {name}")));
     }
+    // The next token of this name may be somebody else's.
+    let holder = Principal { name: Token::holder(&name), ..who.clone() };
+    server.order(Order::Delegate(None), &holder).await?;
     server.record("token", &who.name, format!("revoked the token {name}"), vec![Write::Revoke(name)]).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -21,7 +21,7 @@ const POINTS: u32 = 240;
 const MOST_LOOKS: f64 = 300_000.0;
 const LONGEST_AUTO_STEP: Duration = minutes(1);
 /// Jobs that have not started when nothing has run for this long never will, short of a new budget.
-const GIVE_UP: Duration = minutes(24 * 60);
+const GIVE_UP: Duration = DAY;
 
 #[derive(Debug, Serialize)]
 pub struct Report {

@@ -42,7 +42,7 @@ pub struct GroupTally {
 impl Tally {
     pub fn new(policy: &Policy, start: Timestamp) -> Self {
         let groups = policy.groups.keys().map(|name| (name.clone(), GroupTally::default())).collect();
-        Self { groups, kills: 0, completed: 0, evictions: Vec::new(), last_end: start, start, bucket: minutes(24 * 60) }
+        Self { groups, kills: 0, completed: 0, evictions: Vec::new(), last_end: start, start, bucket: DAY }
     }
 
     pub fn running(&self, group: &GroupName) -> u64 {

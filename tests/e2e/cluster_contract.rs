@@ -24,6 +24,7 @@ const ODD: &str = "a b\t'c' \"d\" $HOME $(id) `id` \\n * ~ !1 %j #$ -N x\n#SBATC
 /// A shell script in front of the real `globusrun`, with the same faults.
 const GLOBUSRUN: &str = r#"#!/bin/sh
 [ ! -e HOME/down ] || { echo 'Connection refused' >&2; exit 1; }
+export LD_PRELOAD="$X509_CERT_DIR/../loopback.so"
 [ "$1" = -b ] || exec /usr/bin/globusrun "$@"
 if rm HOME/refuse 2>/dev/null; then echo 'over your quota' >&2; exit 1; fi
 if rm HOME/lose 2>/dev/null; then /usr/bin/globusrun "$@" >/dev/null; exit 1; fi

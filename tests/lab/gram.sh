@@ -1,15 +1,14 @@
 #!/usr/bin/env bash
 # A real Globus GRAM5 gatekeeper (fork job manager) on loopback, with a throwaway CA (Debian 12, as root).
 #   gram.sh install | up | down | env         use: eval "$(gram.sh env)"
-# Jobs run as the local user LAB_GRAM_USER. Uses 20 ports from LAB_GRAM_PORT.
+# Jobs run as the local user LAB_GRAM_USER. It listens at LAB_GRAM_PORT.
 set -euo pipefail
 
 port=${LAB_GRAM_PORT:-17660}
 dir=${LAB_DIR:-${TMPDIR:-/tmp}/updraft-lab}/gram
 user=${LAB_GRAM_USER:-}
-ports=$((port + 1)),$((port + 19))
 settings=(
-    GLOBUS_USAGE_OPTOUT=1 GLOBUS_HOSTNAME=localhost "GLOBUS_TCP_PORT_RANGE=$ports"
+    GLOBUS_USAGE_OPTOUT=1 GLOBUS_HOSTNAME=localhost
     "X509_CERT_DIR=$dir/certificates" "X509_USER_PROXY=$dir/proxy.pem"
     "X509_USER_CERT=$dir/user.pem" "X509_USER_KEY=$dir/user.key"
     "GRAM_CONTACT=localhost:$port/jobmanager:/O=Lab/CN=localhost"
@@ -64,7 +63,7 @@ up() {
 echo \$\$ >>$dir/state/pids
 export GLOBUS_USAGE_OPTOUT=1 GLOBUS_HOSTNAME=localhost LD_PRELOAD=$dir/loopback.so
 exec /usr/sbin/globus-job-manager -type fork -state-file-dir $dir/state -globus-job-dir $dir/state \\
-    -log-pattern $dir/state/log -x509-cert-dir $dir/certificates -globus-tcp-port-range $ports
+    -log-pattern $dir/state/log -x509-cert-dir $dir/certificates
 SH
     chmod +x job-manager
     echo "stderr_log,local_cred - $dir/job-manager job-manager" >services/jobmanager

@@ -104,7 +104,7 @@ impl<'p> Setup<'p> {
         let is_wanted = |role| {
             let is_covered = match role {
                 Role::Schedd => coverage.schedds.contains(&host.name),
-                Role::Collector => !policy.sites.is_empty(),
+                Role::Collector => policy.has_workers(),
                 Role::Machine => coverage.owner(&host.name).is_some(),
             };
             is_covered && host.roles.contains(&role) && directory.is_some()

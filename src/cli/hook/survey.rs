@@ -32,7 +32,7 @@ pub async fn verify(pool: &Pool, report: &mut Report) -> Result<()> {
     let (daemons, machines) = tokio::try_join!(pool.daemons(), pool.machine_hooks(None))?;
     let (audit, digest) = (Audit::new(policy, &roster, &machines), roster.digest());
 
-    if !policy.sites.is_empty() && !pool.admits_workers().await {
+    if policy.has_workers() && !pool.admits_workers().await {
         report.add([Finding::gap("collector", format!("the collector: {CLOSED_COLLECTOR}"))]);
     }
     report.add(audit.schedds(&daemons));

@@ -12,7 +12,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
 use crate::{
-    cli::{request::local_time, table::plain},
+    cli::{table::plain, values::local_time},
     jobfile::{self, Format, GFARM, Loss, MOST_UPLOADED, NewJob},
     model::Upload,
 };

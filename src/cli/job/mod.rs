@@ -14,8 +14,9 @@ use serde_json::json;
 
 use super::{
     client::Client,
-    request::{POLL, assignment, progress_bar},
+    progress::{POLL, progress_bar},
     table::{plain, table, whole},
+    values::assignment,
 };
 use crate::{
     jobfile::{Format, NewJob},
@@ -162,9 +163,8 @@ async fn submit(
     Submit { file, job, variables, parts, key, wait: waits, to }: Submit,
 ) -> Result<ExitCode> {
     let flags = NewJob { environment: variables.into_iter().collect(), on: parts.into_iter().collect(), ..job };
-    let (jobs, request) = (file::jobs(file.as_deref(), flags)?, client.request(Method::POST, &["jobs"]));
-    let request = key.iter().fold(request, |request, key| request.header("Idempotency-Key", key));
-    let submitted: Vec<JobStatus> = client.json(request.json(&json!({ "jobs": jobs }))).await?;
+    let jobs = file::jobs(file.as_deref(), flags)?;
+    let submitted: Vec<JobStatus> = client.post_once(&["jobs"], key.as_deref(), json!({ "jobs": jobs })).await?;
     if !waits {
         return client.show(&submitted, |jobs| list(jobs)).map(|()| ExitCode::SUCCESS);
     }

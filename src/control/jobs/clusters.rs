@@ -18,11 +18,11 @@ const VISITS_AT_ONCE: usize = 4;
 const QUIET_INTERVAL: Duration = seconds(30);
 /// So much of a visit is taken to be no work for the scheduler.
 const LOGIN_COST: Duration = seconds(1);
-const DAY: Duration = minutes(24 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub struct ClusterView {
     load: Option<ClusterLoad>,
+    pub load_read: Timestamp,
     /// Reading it costs a large cluster far more than our own tasks do.
     next_load: Timestamp,
     /// By account.
@@ -37,7 +37,7 @@ impl Broker {
     }
 
     pub(in crate::control) fn dialect_of(&self, site: &SiteName) -> Option<Dialect> {
-        Some(self.policy.sites.get(site)?.cluster()?.dialect)
+        Some(self.policy.cluster(site)?.dialect)
     }
 
     fn lack_of_proxy(&self, login: &Login) -> Option<Reason> {
@@ -112,7 +112,7 @@ impl Broker {
 
     pub(in crate::control) fn visit_clusters(&mut self) {
         let (policy, now, is_live) = (self.policy.clone(), self.now, self.is_live());
-        self.jobs.clusters.retain(|name, _| policy.clusters().any(|(known, _)| known == name));
+        self.jobs.clusters.retain(|name, _| policy.cluster(name).is_some());
         let busy = self.jobs.busy.clone();
         for (site, cluster) in policy.clusters() {
             let is_here =
@@ -189,7 +189,7 @@ impl Broker {
         };
         if load.is_some() {
             let rest = rest_for((self.now - began).saturating_sub(LOGIN_COST)).min(minutes(1));
-            (view.load, view.next_load) = (load, began + seconds(1) + rest);
+            (view.load, view.load_read, view.next_load) = (load, began, began + seconds(1) + rest);
         }
         let free_cpus = view.load.map_or(0, |load| load.free_cpus);
         let before = self.cpus_running_as(login);

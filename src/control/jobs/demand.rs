@@ -10,11 +10,13 @@ use super::{Broker, room::Standing};
 use crate::{
     control::filed::as_request,
     model::*,
-    plan::{ClusterRoom, Gate, Ledger, Offer, Reach, Request, RequestId, Snapshot, Toll},
+    plan::{ClusterRoom, Gate, Offer, Reach, Request, Snapshot, Toll},
 };
 
 /// A new job waits this long for every cluster's load, or the first to answer would get all of it.
-const LOAD_PATIENCE: Duration = seconds(5);
+const fn patience_for_loads(tasks: u64) -> Duration {
+    seconds(if tasks > 1 { 30 } else { 5 })
+}
 
 pub fn shape_of(filing: &Filing) -> Resources {
     filing.ask.task_shape().unwrap_or_default()
@@ -69,13 +71,7 @@ impl Broker {
     }
 
     /// Why nothing of the job is sent there just now.
-    pub(super) fn hindrance_at(
-        &self,
-        login: &Login,
-        request: &Filed,
-        job: &ClusterJob,
-        queued: Timestamp,
-    ) -> Option<Reason> {
+    fn hindrance_at(&self, login: &Login, request: &Filed, job: &ClusterJob, queued: Timestamp) -> Option<Reason> {
         let bounce = job.bounces.get(&login.site).filter(|bounce| bounce.until > self.now).cloned();
         let bounced =
             bounce.map(|Bounce { until, error, .. }| Reason::Bounced { site: login.site.clone(), until, error });
@@ -97,7 +93,11 @@ impl Broker {
         let mut obstacle = Reason::NoReplica;
         for login in &logins {
             match self.hindrance_at(login, request, job, queued).filter(|_| reach.contains_key(&login.site)) {
-                Some(reason @ Reason::StaleReading { .. }) if self.now - queued < LOAD_PATIENCE => return Err(reason),
+                Some(reason @ Reason::StaleReading { .. })
+                    if self.now - queued < patience_for_loads(job.unsent.len()) =>
+                {
+                    return Err(reason);
+                }
                 Some(reason) => (_, obstacle) = (reach.remove(&login.site), reason),
                 None => {}
             }
@@ -161,75 +161,5 @@ impl Broker {
             let offer = Offer { key, kind: KindId(0), charge, room, unmeasured: None, seen: true, toll, gates };
             snapshot.offers.entry(home.clone()).or_default().push(offer);
         }
-    }
-
-    /// Tasks from when they are sent, and reservations while they last.
-    pub(in crate::control) fn charge_clusters(&self, ledger: &mut Ledger) {
-        let tasks = self.shipments().map(|(request, job, it)| {
-            (request, &it.login.site, self.charge_of_task(request, job).times(it.waiting.len() + it.running.len()))
-        });
-        let booked =
-            self.bookings_in_force().map(|(request, site, cpus)| (request, site, Usage { cpus, ..Usage::NONE }));
-        for (request, site, charge) in tasks.chain(booked) {
-            let group = &request.filing.group;
-            ledger.charge_beside(self.policy.groups.get(group).map_or(group, |group| group.home()), site, charge);
-        }
-    }
-
-    /// In a reservation its CPUs are charged already.
-    pub(super) fn charge_of_task(&self, request: &Filed, job: &ClusterJob) -> Usage {
-        let charge = Usage::of_task(shape_of(&request.filing));
-        if self.reservation_of(request, job).is_some() { Usage { cpus: 0, ..charge } } else { charge }
-    }
-
-    pub(super) fn shipments(&self) -> impl Iterator<Item = (&Filed, &ClusterJob, &Shipment)> {
-        self.live_jobs().flat_map(|(request, job)| job.shipments.values().map(move |it| (request, job, it)))
-    }
-
-    /// What each group's tasks and reservations spend at each cluster in an hour.
-    pub(in crate::control) fn cluster_rates(&self) -> impl Iterator<Item = ((GroupName, SiteName), Spent)> {
-        let account = |request: &Filed, site: &SiteName| {
-            Some((self.policy.groups.get(&request.filing.group)?.home().clone(), site.clone()))
-        };
-        let tasks = self.shipments().filter_map(move |(request, job, it)| {
-            let used = (shape_of(&request.filing).cpus * it.running.len()) as f64;
-            let held = if self.reservation_of(request, job).is_none() { used } else { 0.0 };
-            Some((account(request, &it.login.site)?, Spent { held, used, ..Spent::default() }))
-        });
-        let held = move |(request, site, cpus)| {
-            Some((account(request, site)?, Spent { held: cpus as f64, ..Spent::default() }))
-        };
-        tasks.chain(self.bookings_in_force().filter_map(held))
-    }
-
-    /// The space that tasks have been given for their output, in MiB.
-    pub(in crate::control) fn task_outputs(&self) -> impl Iterator<Item = (&SiteName, u64)> {
-        self.shipments().map(|(request, _, it)| {
-            (&it.login.site, request.filing.needs.output.saturating_mul(it.waiting.len() + it.running.len()))
-        })
-    }
-
-    /// Gives each job's outcomes the counts of its tasks, and adds those that clusters have.
-    pub(in crate::control) fn explain_jobs(&mut self) {
-        let mut all = std::mem::take(&mut self.plan.outcomes);
-        for (request, job) in self.live_jobs().filter(|(request, _)| request.end.is_none()) {
-            let outcomes = all.entry(RequestId::Filed(request.id.clone())).or_default();
-            outcomes.iter_mut().for_each(|(count, _)| *count = job.unsent.len().min(*count));
-            outcomes.retain(|(count, reason)| *count > 0 && *reason != Reason::Booting);
-            for it @ Shipment { login, waiting, running, note, .. } in job.shipments.values() {
-                let (count, reason) = match self.doubt_about_shipment(it) {
-                    Some(reason) => (waiting.len() + running.len(), reason),
-                    None if job.is_paused && !self.can_suspend(&login.site) => {
-                        (waiting.len() + running.len(), Reason::CannotSuspend { site: login.site.clone() })
-                    }
-                    None => (waiting.len(), Reason::Queued { site: login.site.clone(), note: note.clone() }),
-                };
-                match outcomes.iter_mut().find(|(_, known)| *known == reason) {
-                    Some((total, _)) => *total += count,
-                    None => outcomes.extend((count > 0).then_some((count, reason))),
-                }
-            }
-        }
-        self.plan.outcomes = all;
     }
 }

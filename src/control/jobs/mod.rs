@@ -1,11 +1,13 @@
 //! Jobs on clusters. The planner places their tasks as it does workers, and this carries that out.
 
 mod bookings;
+mod charges;
 mod clusters;
 mod demand;
 mod moving;
 mod orders;
 mod report;
+mod reserved;
 mod room;
 mod shipments;
 mod submit;
@@ -61,6 +63,10 @@ impl Jobs {
 impl Broker {
     fn live_jobs(&self) -> impl Iterator<Item = (&Filed, &ClusterJob)> {
         self.jobs.live.iter().filter_map(|id| Some((self.requests.get(id)?, &**self.jobs.all.get(id)?)))
+    }
+
+    fn shipments(&self) -> impl Iterator<Item = (&Filed, &ClusterJob, &Shipment)> {
+        self.live_jobs().flat_map(|(request, job)| job.shipments.values().map(move |it| (request, job, it)))
     }
 
     fn change_job(&mut self, id: &FiledId, change: impl FnOnce(&mut ClusterJob)) {
@@ -132,8 +138,7 @@ impl Broker {
     /// After the plan.
     pub(super) fn drive_jobs(&mut self) {
         // Nothing can be done for the tasks of one that has ended, at a site that has been removed.
-        let is_abandoned =
-            |it: &Shipment| self.policy.sites.get(&it.login.site).is_none_or(|site| site.cluster().is_none());
+        let is_abandoned = |it: &Shipment| self.policy.cluster(&it.login.site).is_none();
         let ended =
             self.live_jobs().filter(|(request, job)| request.end.is_some() && job.shipments.values().all(is_abandoned));
         Vec::from_iter(ended.map(|(request, _)| request.id.clone()))

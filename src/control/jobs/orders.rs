@@ -27,9 +27,7 @@ impl Broker {
             self.save(request.clone(), Some(by), "its tasks whose launch was lost are to run again".into());
             self.change_job(id, |job| {
                 let lost = job.shipments.extract_if(.., |_, shipment| shipment.is_untraceable);
-                lost.for_each(|(_, shipment)| {
-                    shipment.waiting.ranges().for_each(|range| job.unsent.insert(range.clone()))
-                });
+                lost.for_each(|(_, shipment)| job.unsent.insert_all(&shipment.waiting));
                 job.renewed = now;
             });
         }
@@ -46,7 +44,9 @@ impl Broker {
     }
 
     pub(in crate::control) fn delegate(&mut self, by: &str, proxy: Option<Proxy>) {
-        self.jobs.proxies.remove(by);
+        if self.jobs.proxies.remove(by).is_none() && proxy.is_none() {
+            return;
+        }
         self.jobs.proxies.extend(proxy.as_ref().map(|proxy| (by.into(), proxy.expires)));
         let text = proxy
             .as_ref()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Broker;
-use crate::model::*;
+use crate::{model::*, plan::RequestId};
 
 /// Of one whose tasks have all ended.
 pub fn failure_of(job: &ClusterJob) -> Option<String> {
@@ -54,12 +54,12 @@ pub fn fetches(job: &ClusterJob, only: Option<&TaskSet>, part: OutputPart) -> Ve
 impl Broker {
     pub fn find_job(&self, id: &FiledId) -> Result<(&Filed, &ClusterJob), Refusal> {
         let found = self.requests.get(id).zip(self.jobs.all.get(id).map(|job| &**job));
-        found.ok_or_else(|| Refusal::NotFound(format!("there is no job {id}")))
+        found.ok_or_else(|| Refusal::NotFound(format!("{NO_SUCH_JOB} {id}")))
     }
 
     /// The first that was submitted with this idempotency key.
     pub fn job_with_key(&self, by: &str, key: &str) -> Option<&Filed> {
-        self.requests.with_key(by, &format!("{key} 0"))
+        self.requests.with_key(by, &Submission::key_at(key, 0))
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Filed> {
@@ -79,7 +79,7 @@ impl Broker {
             false => TaskState::Waiting,
         };
         alike.insert((TaskState::Cancelled, None, None), job.given_back.clone());
-        job.unsent.ranges().for_each(|range| alike.entry((unsent, None, None)).or_default().insert(range.clone()));
+        alike.entry((unsent, None, None)).or_default().insert_all(&job.unsent);
         for it @ Shipment { login, waiting, running, .. } in job.shipments.values() {
             let states = match self.doubt_about_shipment(it) {
                 Some(_) => [TaskState::Unknown; 2],
@@ -87,8 +87,7 @@ impl Broker {
                 None => [TaskState::Queued, TaskState::Running],
             };
             for (state, tasks) in states.into_iter().zip([waiting, running]) {
-                let own = alike.entry((state, Some(&login.site), None)).or_default();
-                tasks.ranges().for_each(|range| own.insert(range.clone()));
+                alike.entry((state, Some(&login.site), None)).or_default().insert_all(tasks);
             }
         }
         for (login, outcome, tasks) in &job.ends {
@@ -97,13 +96,36 @@ impl Broker {
                 TaskOutcome::Cancelled => TaskState::Cancelled,
                 _ => TaskState::Failed,
             };
-            let own = alike.entry((state, Some(&login.site), Some(*outcome))).or_default();
-            tasks.ranges().for_each(|range| own.insert(range.clone()));
+            alike.entry((state, Some(&login.site), Some(*outcome))).or_default().insert_all(tasks);
         }
         let alike = alike.into_iter().filter(|(_, indices)| !indices.is_empty());
         alike
             .map(|((state, site, outcome), indices)| AlikeTasks { indices, state, site: site.cloned(), outcome })
             .collect()
+    }
+
+    /// Gives each job's outcomes the counts of its tasks, and adds those that clusters have.
+    pub(in crate::control) fn explain_jobs(&mut self) {
+        let mut all = std::mem::take(&mut self.plan.outcomes);
+        for (request, job) in self.live_jobs().filter(|(request, _)| request.end.is_none()) {
+            let outcomes = all.entry(RequestId::Filed(request.id.clone())).or_default();
+            outcomes.iter_mut().for_each(|(count, _)| *count = job.unsent.len().min(*count));
+            outcomes.retain(|(count, reason)| *count > 0 && *reason != Reason::Booting);
+            for it @ Shipment { login, waiting, note, .. } in job.shipments.values() {
+                let (count, reason) = match self.doubt_about_shipment(it) {
+                    Some(reason) => (it.open_tasks(), reason),
+                    None if job.is_paused && !self.can_suspend(&login.site) => {
+                        (it.open_tasks(), Reason::CannotSuspend { site: login.site.clone() })
+                    }
+                    None => (waiting.len(), Reason::Queued { site: login.site.clone(), note: note.clone() }),
+                };
+                match outcomes.iter_mut().find(|(_, known)| *known == reason) {
+                    Some((total, _)) => *total += count,
+                    None => outcomes.extend((count > 0).then_some((count, reason))),
+                }
+            }
+        }
+        self.plan.outcomes = all;
     }
 
     /// With no description.

@@ -43,8 +43,11 @@ impl Broker {
             let (total, free) = self.load_of(site).map_or((0, 0), |load| (load.cpus, load.free_cpus));
             let mut room =
                 ClusterRoom { total, free, has_queue: cluster.dialect.has_scheduler(), ..ClusterRoom::default() };
+            let load_read = self.jobs.clusters.get(site).map(|view| view.load_read);
             for worker in self.fleet.at(site).map(|worker| &worker.record) {
-                *if worker.phase.is_arriving() { &mut room.waiting } else { &mut room.busy } += worker.size.cpus;
+                let is_newer_than_load = worker.phase == Phase::Ready && Some(worker.phase_since) > load_read;
+                *if worker.phase.is_arriving() || is_newer_than_load { &mut room.waiting } else { &mut room.busy } +=
+                    worker.size.cpus;
             }
             (site.clone(), room)
         }));
@@ -69,6 +72,10 @@ impl Broker {
         let widths = BTreeSet::from_iter(unsent.map(|(request, _)| shape_of(&request.filing).cpus));
         for (site, room) in &mut rooms {
             let most = self.load_of(site).map_or(0, |load| load.largest.cpus.unwrap_or(load.cpus));
+            // Opal counts a task of any size as one CPU.
+            if !room.has_queue {
+                room.free = room.free.min(room.total.saturating_sub(room.busy));
+            }
             room.widest = widths.range(..=most.max(1)).next_back().copied().unwrap_or(0);
         }
         rooms

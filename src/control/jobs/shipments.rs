@@ -12,6 +12,8 @@ use crate::{
 };
 
 pub const LONGEST_PAUSE: Duration = minutes(10);
+/// For so long after a submit got no answer, the refusal of its repeat proves nothing.
+const LONGEST_FLIGHT: Duration = minutes(5);
 
 impl Broker {
     pub(super) fn ship_planned(&mut self) {
@@ -89,7 +91,7 @@ impl Broker {
         if let Err(SiteError { kind: SiteErrorKind::OverQuota, message, .. }) = &result {
             self.fail(id, message.clone());
         }
-        let mut site = None;
+        let (mut site, now) = (None, self.now);
         self.change_job(id, |job| {
             let Some(shipment) = job.shipments.get_mut(&number) else { return };
             site = Some(shipment.login.site.clone());
@@ -99,7 +101,9 @@ impl Broker {
                     job.staged.insert(shipment.login.clone());
                 }
                 Err(error) => {
-                    (shipment.is_refused, shipment.note) = (error.kind != SiteErrorKind::Unknown, Some(error.message))
+                    shipment.unanswered = (error.kind == SiteErrorKind::Unknown).then_some(now).or(shipment.unanswered);
+                    shipment.is_refused = shipment.unanswered.is_none_or(|at| now - at > LONGEST_FLIGHT);
+                    shipment.note = Some(error.message);
                 }
             }
         });
@@ -146,6 +150,7 @@ impl News {
         let Some(mut shipment) = job.shipments.remove(&number) else { return };
         shipment.receipt.id = shipment.receipt.id.or(progress.id.clone());
         shipment.is_untraceable = progress.is_untraceable;
+        shipment.unanswered = shipment.unanswered.or(progress.is_to_repeat.then_some(self.now));
         shipment.was_paused &= job.is_paused || !progress.has_resumed;
         let (login, waiting, running) = (shipment.login.clone(), shipment.waiting.len(), shipment.running.len());
         progress
@@ -194,7 +199,7 @@ impl News {
         let fresh = shipment.has_room_since.filter(|_| shipment.waiting.len() == waiting).unwrap_or(self.now);
         shipment.has_room_since = passed_over.or(self.has_room.then_some(fresh));
         shipment.note.clone_from(&progress.note);
-        if shipment.waiting.len() + shipment.running.len() > 0 {
+        if shipment.open_tasks() > 0 {
             job.shipments.insert(number, shipment);
         }
     }

@@ -7,7 +7,7 @@ use crate::model::*;
 
 const MOST_TOGETHER: usize = 100;
 /// Of a group's open jobs, as they are kept in the database.
-const MOST_UPLOADED: MiB = MiB(1024);
+const MOST_KEPT: MiB = MiB(1024);
 
 /// Each comes after those that it names.
 fn in_order(mut left: Vec<(usize, Submission)>) -> Result<Vec<(usize, Submission)>, Refusal> {
@@ -80,11 +80,9 @@ impl Broker {
             let open = self.live_jobs().filter(|(it, _)| it.filing.group == new.filing.group && it.end.is_none());
             let sizes =
                 open.flat_map(|(_, job)| job.description.uploads.values()).chain(new.description.uploads.values());
-            if sizes.sum::<u64>() > MOST_UPLOADED.0 << 20 {
+            if sizes.sum::<u64>() > MOST_KEPT.0 << 20 {
                 let group = &new.filing.group;
-                return Err(Refusal::Conflict(format!(
-                    "{group}'s open jobs may have {MOST_UPLOADED} of uploads in all"
-                )));
+                return Err(Refusal::Conflict(format!("{group}'s open jobs may have {MOST_KEPT} of uploads in all")));
             }
         }
         Ok(())
@@ -96,8 +94,7 @@ impl Broker {
         if !self.policy.groups.contains_key(group) {
             return invalid(format!("there is no group {group}"));
         }
-        if let Some(site) = description.sites.iter().find(|site| !self.policy.clusters().any(|(name, _)| name == *site))
-        {
+        if let Some(site) = description.sites.iter().find(|site| self.policy.cluster(site).is_none()) {
             return invalid(format!("there is no cluster {site}"));
         }
         let logins = self.logins_for(filing, description, &who.name).map_err(Refusal::Never)?;

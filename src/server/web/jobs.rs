@@ -6,7 +6,7 @@ use super::{Screen, chart::bar, widgets::*};
 use crate::{control::Broker, model::*};
 
 /// One that has ended is shown for this long.
-const LATELY: std::time::Duration = minutes(24 * 60);
+const LATELY: std::time::Duration = DAY;
 
 impl Screen<'_> {
     pub fn jobs(&self, broker: &Broker) -> Html {

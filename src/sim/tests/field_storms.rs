@@ -9,7 +9,7 @@ fn case_13_failing_boots_and_deletes_never_pass_the_cap() {
     scene.submit("juno", 1000);
     scene.boots(Ailment::FailsToSpawn);
     (scene.world.faults.deletes_fail, scene.pace.step) = (true, minutes(1));
-    scene.run(minutes(24 * 60));
+    scene.run(DAY);
     assert_eq!((scene.count(CREATE), scene.vms(), scene.shown().alerts.len() >= 4), (4, 4, true));
 }
 

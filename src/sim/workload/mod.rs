@@ -18,7 +18,7 @@ use crate::model::*;
 const MOST_JOBS: usize = 10_000_000;
 const MOST_CPUS: f64 = 1e6;
 /// Of a run, and of the whole.
-const LONGEST: Duration = minutes(10 * 366 * 24 * 60);
+const LONGEST: Duration = days(10 * 366);
 /// A startd rounds memory up to this, so no finer size makes a difference.
 const MEMORY_STEP: u64 = 128;
 

@@ -64,10 +64,6 @@ pub async fn gather(mut chunks: Chunks, most: usize) -> Result<Option<Vec<u8>>> 
     Ok(Some(all))
 }
 
-fn unknown(error: anyhow::Error) -> SiteError {
-    SiteError::unknown(format!("{error:#}"))
-}
-
 fn body_of(response: reqwest::Response) -> Chunks {
     Box::pin(futures_util::stream::try_unfold(response, async |mut it| {
         Ok(it.chunk().await?.map(|chunk| (chunk.into(), it)))

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -12,15 +12,25 @@ use maud::{Html, html};
 use roxmltree::{Document, ParsingOptions};
 use wildmatch::WildMatch;
 
-use super::{Caller, Chunks, Cluster, body_of, gather, unknown};
+use super::{Caller, Chunks, Cluster, body_of, gather};
 use crate::{
+    http,
     model::*,
-    policy::{ClusterSite, Service, http_client},
+    policy::{ClusterSite, Service},
 };
 
 const LARGEST_REPLY: usize = 256 << 20;
 /// What a service that runs a shell is given.
 const SCRIPT: &str = "updraft-task.sh";
+/// Followed by the code, a file that a failed task leaves. Opal's PBS manager reports every end as a success.
+const EXIT_MARK: &str = "updraft-exit-";
+/// Opal reads the status of a job that it has launched, and fails the launch if it cannot.
+const AFTER_LAUNCH: [&str; 2] = ["getting status from database", NO_STATUS];
+const NO_STATUS: &str = "Can't retrieve status for job";
+
+#[derive(Debug, thiserror::Error)]
+#[error("Opal says: {0:.500}")]
+struct Fault(String);
 
 pub struct Opal {
     http: reqwest::Client,
@@ -48,9 +58,9 @@ impl Reply {
     }
 
     /// The service's own refusal.
-    fn fault(&self) -> Option<String> {
+    fn fault(&self) -> Option<Fault> {
         let text = self.text("faultstring").ok()?;
-        Some(format!("Opal says: {:.500}", self.text("message").unwrap_or(text)))
+        Some(Fault(self.text("message").unwrap_or(text).into()))
     }
 
     /// `numCpuFree` leaves the running jobs out, and `numJobsQueued` is always 0.
@@ -76,15 +86,6 @@ impl Reply {
             _ => None,
         })
     }
-
-    /// A file's `name` lacks its directory, which only its URL has.
-    fn files(&self, id: &str) -> Vec<String> {
-        let path = |(name, url): (&str, &str)| {
-            let directory = url.split_once(&format!("/{id}/")).and_then(|(_, path)| path.rsplit_once('/'));
-            directory.map_or(name.into(), |(directory, _)| format!("{}/{name}", directory.replace("%20", " ")))
-        };
-        self.all("name").zip(self.all("url")).map(path).collect()
-    }
 }
 
 fn is_named(path: &str, output: &str) -> bool {
@@ -94,7 +95,7 @@ fn is_named(path: &str, output: &str) -> bool {
 
 impl Opal {
     pub fn new(service: &Service, site: &ClusterSite) -> Result<Self> {
-        let http = http_client(service.cacert.as_deref(), minutes(4))?;
+        let http = http::builder(&service.url, service.cacert.as_deref())?.timeout(minutes(4)).build()?;
         Ok(Self { http, url: service.url.clone(), is_shell: site.program.is_none() })
     }
 
@@ -116,7 +117,7 @@ impl Opal {
 
     async fn call(&self, operation: &str, input: Html) -> Result<Reply> {
         let reply = self.ask(operation, input).await?;
-        reply.fault().map_or(Ok(reply), |fault| Err(anyhow!(fault)))
+        reply.fault().map_or(Ok(reply), |fault| Err(fault.into()))
     }
 
     async fn progress(&self, Watch { shipment, wish, description, is_overdue, .. }: &Watch) -> Result<Progress> {
@@ -131,17 +132,13 @@ impl Opal {
         };
         let status = self.ask("queryStatus", html! { (id) }).await?;
         let outcome = match status.fault() {
-            Some(fault) if fault.contains("Can't retrieve status for job") => Some(TaskOutcome::Lost),
-            Some(fault) => return Err(anyhow!(fault)),
+            Some(Fault(text)) if text.contains(NO_STATUS) => Some(TaskOutcome::Lost),
+            Some(fault) => return Err(fault.into()),
             None => status.outcome()?,
         };
         let outcome = match outcome {
             None if *wish == Wish::Cancel || *is_overdue => self.call("destroy", html! { (id) }).await?.outcome()?,
-            Some(TaskOutcome::SUCCESS) if !description.outputs.is_empty() => {
-                let files = self.call("getOutputs", html! { (id) }).await?.files(id);
-                let has_all = description.outputs.iter().all(|output| files.iter().any(|path| is_named(path, output)));
-                Some(if has_all { TaskOutcome::SUCCESS } else { TaskOutcome::NoOutputs })
-            }
+            Some(TaskOutcome::SUCCESS) => Some(self.true_outcome(id, &description.outputs).await?),
             outcome => outcome,
         };
         match outcome {
@@ -153,6 +150,20 @@ impl Opal {
         Ok(progress)
     }
 
+    /// Of a task that Opal says has succeeded.
+    async fn true_outcome(&self, id: &str, outputs: &[String]) -> Result<TaskOutcome> {
+        let listing = self.ask("getOutputs", html! { (id) }).await?;
+        if let Some(fault) = listing.fault().filter(|Fault(text)| !text.contains("cleaned up")) {
+            return Err(fault.into());
+        }
+        let has_all = outputs.iter().all(|output| listing.all("name").any(|path| is_named(path, output)));
+        Ok(match listing.all("name").find_map(|path| path.strip_prefix(EXIT_MARK)?.parse().ok()) {
+            Some(code) => TaskOutcome::Exit { code },
+            None if has_all => TaskOutcome::SUCCESS,
+            None => TaskOutcome::NoOutputs,
+        })
+    }
+
     async fn file(&self, id: &str, path: &str) -> Result<Vec<u8>> {
         let reply = self.call("getOutputAsBase64ByName", html! { jobID { (id) } fileName { (path) } }).await?;
         Ok(BASE64_STANDARD
@@ -160,7 +171,7 @@ impl Opal {
     }
 
     /// The arguments, which Opal parts at spaces, and for a shell its script.
-    fn launch_of(&self, it: &Consignment, task: u32) -> Result<(String, Option<Upload>)> {
+    fn launch_of(&self, it: &Consignment, inputs: &[Upload], task: u32) -> Result<(String, Option<Upload>)> {
         let command = &it.description.command;
         if !self.is_shell {
             return Ok((command[1..].join(" ").replace("$UPDRAFT_TASK_ID", &task.to_string()), None));
@@ -169,7 +180,19 @@ impl Opal {
         for (name, value) in it.environment() {
             script += &*format!("export {name}={}\n", shlex::try_quote(&value)?);
         }
-        script += &*format!("rm {SCRIPT}\nexec {}\n", shlex::try_join(command.iter().map(String::as_str))?);
+        for file in inputs.iter().filter(|file| file.executable) {
+            script += &*format!("chmod +x ./{}\n", shlex::try_quote(&file.name)?);
+        }
+        // Opal's `destroy` signals only this shell.
+        script += &*format!(
+            "rm {SCRIPT}\n\
+             trap 'kill -s TERM -- -$task; (sleep 10; kill -s KILL -- -$task) 2>/dev/null & exit 143' TERM\n\
+             setsid -- {} &\n\
+             task=$!; wait $task 2>/dev/null; code=$?\n\
+             [ $code = 0 ] || echo >{EXIT_MARK}$code\n\
+             exit $code\n",
+            shlex::try_join(command.iter().map(String::as_str))?
+        );
         Ok((
             SCRIPT.into(),
             Some(Upload { name: SCRIPT.into(), content: BASE64_STANDARD.encode(script), executable: false }),
@@ -180,28 +203,35 @@ impl Opal {
 #[async_trait]
 impl Cluster for Opal {
     async fn visit(&self, _: &Caller, Visit { watches, .. }: &Visit) -> Result<Sighting> {
-        let each = Vec::from_iter(
-            watches.iter().map(async |it| anyhow::Ok(((it.job.clone(), it.number), self.progress(it).await?))),
-        );
+        // A fault about one job does not keep us from the others.
+        let each = Vec::from_iter(watches.iter().map(async |it| {
+            let progress = self.progress(it).await.or_else(|error| error.downcast::<Fault>().map(Progress::with_note));
+            anyhow::Ok(((it.job.clone(), it.number), progress?))
+        }));
         let shipments: BTreeMap<_, _> = stream::iter(each).buffered(4).try_collect().await?;
         Ok(Sighting { shipments, load: Some(self.call("getSystemInfo", html! {}).await?.load()?) })
     }
 
     async fn ship(&self, _: &Caller, it: &Consignment, inputs: &[Upload]) -> Result<Receipt, SiteError> {
         let (arguments, script) =
-            self.launch_of(it, it.tasks.iter().next().unwrap_or(1)).map_err(SiteError::refused)?;
+            self.launch_of(it, inputs, it.tasks.iter().next().unwrap_or(1)).map_err(SiteError::refused)?;
         let launch = html! {
             argList { (arguments) }
-            @if it.shape.cpus > 1 { numProcs { (it.shape.cpus) } }
+            numProcs { (it.shape.cpus) }
             @for file in inputs.iter().chain(&script) { inputFile { name { (file.name) } contents { (file.content) } } }
         };
         match self.ask("launchJob", launch).await {
-            Ok(reply) if let Some(fault) = reply.fault() => Err(SiteError::refused(fault)),
-            Ok(reply) => Ok(Receipt { id: Some(reply.text("jobID").map_err(unknown)?.into()), ..Receipt::default() }),
-            Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
-                Err(SiteError::refused(format!("{error:#}")))
+            Ok(reply) if let Some(fault) = reply.fault() => {
+                match AFTER_LAUNCH.iter().any(|words| fault.0.contains(words)) {
+                    true => Err(SiteError::unknown(fault)),
+                    false => Err(SiteError::refused(fault)),
+                }
             }
-            Err(error) => Err(unknown(error)),
+            Ok(reply) => {
+                Ok(Receipt { id: Some(reply.text("jobID").map_err(SiteError::unknown)?.into()), ..Receipt::default() })
+            }
+            Err(error) if http::is_unsent(&error) => Err(SiteError::refused(error)),
+            Err(error) => Err(SiteError::unknown(error)),
         }
     }
 
@@ -210,14 +240,13 @@ impl Cluster for Opal {
         let content = if *part == OutputPart::Files {
             let (mut archive, listing) =
                 (tar::Builder::new(Vec::new()), self.call("getOutputs", html! { (id) }).await?);
-            for path in listing.files(id).into_iter().filter(|path| outputs.iter().any(|output| is_named(path, output)))
-            {
-                let (content, mut header) = (self.file(id, &path).await?, tar::Header::new_gnu());
+            for path in listing.all("name").filter(|path| outputs.iter().any(|output| is_named(path, output))) {
+                let (content, mut header) = (self.file(id, path).await?, tar::Header::new_gnu());
                 header.set_size(content.len() as u64);
                 header.set_mode(0o644);
                 archive.append_data(
                     &mut header,
-                    if *is_array { format!("{tasks}/{path}") } else { path },
+                    if *is_array { format!("{tasks}/{path}") } else { path.into() },
                     &content[..],
                 )?;
             }
@@ -246,12 +275,12 @@ mod tests {
         assert_eq!(ends, [None, Some(TaskOutcome::SUCCESS), Some(TaskOutcome::Exit { code: 3 }), lost, lost]);
         let free = ["system-info-idle", "system-info-two-running"].map(|name| reply(name).load().unwrap().free_cpus);
         let launch = reply("launch");
-        assert_eq!((free, launch.fault()), ([4, 2], None));
-        assert_eq!(reply("outputs").files(launch.text("jobID").unwrap()), ["result.txt", "job.sh"]);
+        assert!(free == [4, 2] && launch.fault().is_none() && launch.text("jobID").is_ok());
+        assert_eq!(Vec::from_iter(reply("outputs").all("name")), ["result.txt", "job.sh"]);
         assert_eq!(
             reply("output-by-name").text("getOutputAsBase64ByNameOutput").unwrap(),
             BASE64_STANDARD.encode("42\n")
         );
-        assert!(reply("fault-unknown-job").fault().unwrap().contains("Can't retrieve status for job"));
+        assert!(reply("fault-unknown-job").fault().unwrap().0.contains(NO_STATUS));
     }
 }

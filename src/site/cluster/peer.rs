@@ -8,11 +8,10 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Caller, Chunks, Cluster, body_of, unknown};
-use crate::{
-    model::*,
-    policy::{Service, http_client},
-};
+use super::{Caller, Chunks, Cluster, body_of};
+use crate::{http, model::*, policy::Service};
+
+const RATE_RETRIES: usize = 3;
 
 pub struct Peer {
     http: reqwest::Client,
@@ -38,7 +37,7 @@ impl Peer {
     pub fn new(service: &Service, own_name: &BrokerName) -> Result<Self> {
         let (url, token_file) = (service.url.clone(), service.token_file.clone().context("add `token_file`")?);
         Ok(Self {
-            http: http_client(service.cacert.as_deref(), minutes(60))?,
+            http: http::builder(&url, service.cacert.as_deref())?.build()?,
             url,
             token_file,
             own_name: own_name.clone(),
@@ -46,8 +45,7 @@ impl Peer {
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
-        let mut url = self.url.clone();
-        url.path_segments_mut().expect("it is http").pop_if_empty().extend(["api", "v1"]).extend(path);
+        let url = http::below(&self.url, &[&["api", "v1"], path].concat());
         self.http.request(method, url).timeout(minutes(if path.last() == Some(&"output") { 60 } else { 2 }))
     }
 
@@ -107,7 +105,10 @@ impl Peer {
             return Ok(progress);
         };
         let there = match self.steer(&id, watch).await {
-            Err(error) if error.downcast_ref().is_some_and(|Refused(_, why)| why.contains("there is no job")) => {
+            Err(error)
+                if let Some(Refused(StatusCode::NOT_FOUND, why)) = error.downcast_ref()
+                    && why.starts_with(NO_SUCH_JOB) =>
+            {
                 return Ok(Progress { ended: open().map(|task| (task, TaskOutcome::Lost)).collect(), ..progress });
             }
             there => there?,
@@ -116,8 +117,10 @@ impl Peer {
             for task in indices.iter() {
                 match state {
                     TaskState::Running => progress.running.insert(task..=task),
-                    TaskState::Cancelled if site.is_none() && shipment.recall.contains(task) => {
-                        progress.recalled.insert(task..=task)
+                    TaskState::Cancelled if site.is_none() => {
+                        progress.recalled.insert(task..=task);
+                        let is_asked_for = shipment.recall.contains(task) || *wish == Wish::Cancel;
+                        progress.has_dropped |= shipment.waiting.contains(task) && !is_asked_for;
                     }
                     TaskState::Cancelled => progress.ended.push((task, TaskOutcome::Lost)),
                     _ => progress.ended.extend(outcome.map(|outcome| (task, outcome))),
@@ -125,6 +128,7 @@ impl Peer {
             }
         }
         let note = there.status.waiting.first().map(|waiting| format!("{:.300}", waiting.why));
+        let note = there.status.end.map(|end| end.failure.unwrap_or("the peer has ended the job".into())).or(note);
         Ok(Progress { note, has_resumed: *wish == Wish::Run, ..progress })
     }
 
@@ -138,14 +142,26 @@ impl Peer {
             _ if there.status.end.is_some() => return Ok(there),
             (Wish::Cancel, _) => (Method::DELETE, &[id]),
             (Wish::Pause, false) => (Method::POST, &[id, "pause"]),
-            (Wish::Run, true) if shipment.was_paused => (Method::POST, &[id, "resume"]),
+            // What we have read may be a standby's old view.
+            (Wish::Run, _) if shipment.was_paused => (Method::POST, &[id, "resume"]),
             _ => return Ok(there),
         };
-        match self.job(method, order, json!({})).await {
-            // It has just ended.
-            Err(error) if status_of(&error) == Some(StatusCode::CONFLICT) => Ok(there),
-            changed => changed,
+        self.job(method, order, json!({})).await
+    }
+
+    /// What the peer refuses for one job does not keep us from the others.
+    async fn progress_or_note(&self, watch: &Watch) -> Result<Progress> {
+        for _ in 0..RATE_RETRIES {
+            match self.progress(watch).await {
+                Err(error) => match status_of(&error) {
+                    Some(StatusCode::TOO_MANY_REQUESTS) => tokio::time::sleep(seconds(1)).await,
+                    Some(StatusCode::FORBIDDEN | StatusCode::CONFLICT) => return Ok(Progress::with_note(error)),
+                    _ => return Err(error),
+                },
+                progress => return progress,
+            }
         }
+        self.progress(watch).await
     }
 }
 
@@ -154,7 +170,7 @@ impl Cluster for Peer {
     async fn visit(&self, _: &Caller, Visit { watches, with_load, .. }: &Visit) -> Result<Sighting> {
         let mut shipments = BTreeMap::new();
         for watch in watches {
-            shipments.insert((watch.job.clone(), watch.number), self.progress(watch).await?);
+            shipments.insert((watch.job.clone(), watch.number), self.progress_or_note(watch).await?);
         }
         Ok(Sighting { shipments, load: if *with_load { Some(self.load().await?) } else { None } })
     }
@@ -174,10 +190,12 @@ impl Cluster for Peer {
             async { Ok(self.send(request.json(&json!({ "jobs": [job] }))).await?.json::<Vec<JobStatus>>().await?) };
         match submitted.await {
             Ok(mut jobs) => Ok(Receipt { id: jobs.pop().map(|job| job.id.to_string()), ..Receipt::default() }),
-            Err(error) if status_of(&error).is_some_and(|status| status.is_client_error()) => {
+            Err(error)
+                if status_of(&error).is_some_and(|status| status.is_client_error()) || http::is_unsent(&error) =>
+            {
                 Err(SiteError::refused(error))
             }
-            Err(error) => Err(unknown(error)),
+            Err(error) => Err(SiteError::unknown(error)),
         }
     }
 

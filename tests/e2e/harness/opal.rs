@@ -89,7 +89,7 @@ impl Service {
             "queryStatus" | "destroy" => {
                 let (child, is_destroyed) = &mut jobs[id.parse::<usize>().unwrap()];
                 if operation == "destroy" {
-                    nix::sys::signal::killpg(nix::unistd::Pid::from_raw(child.id() as i32), nix::sys::signal::SIGTERM)
+                    nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), nix::sys::signal::SIGTERM)
                         .ok();
                     *is_destroyed = true;
                 }
@@ -107,8 +107,7 @@ impl Service {
                     Command::new("find").arg(self.directory.join(id)).args(["-type", "f", "-printf", "%P\n"]),
                     "",
                 );
-                let files =
-                    paths.lines().map(|path| (path.rsplit('/').next().unwrap(), format!("http://opal/{id}/{path}")));
+                let files = paths.lines().map(|path| (path, format!("http://opal/{id}/{path}")));
                 maud::html! { @for (name, url) in files { outputFile { name { (name) } url { (url) } } } }.into_string()
             }
             "getOutputAsBase64ByName" => BASE64_STANDARD

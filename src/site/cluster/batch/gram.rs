@@ -112,7 +112,8 @@ impl Gram {
     /// GRAM has no arrays. A task that is not taken has no id, and so is sealed and sent again.
     pub async fn submit(&self, who: &Caller, site: &ClusterSite, script: &str, batch: &Batch<'_>) -> Result<Receipt> {
         let (Resources { cpus, memory, .. }, minutes) = (batch.shape, batch.limit.as_secs().div_ceil(60));
-        let mut common = format!("&(executable=/bin/sh)(job_type=single)(count={cpus})(max_wall_time={minutes})");
+        let mut common =
+            format!("&(executable=/bin/sh)(job_type=single)(count={cpus})(host_count=1)(max_wall_time={minutes})");
         common.extend((memory > 0).then(|| format!("(max_memory={memory})")));
         common.extend(site.queue.as_ref().map(|queue| format!("(queue={})", literal(queue))));
         let each = stream::iter(0..batch.count).map(|index| {
@@ -143,9 +144,10 @@ impl Gram {
             open.extend(own.map(|(index, (_, id))| (tag(job, *number), index, id.clone())));
         }
         let each = stream::iter(open).map(|(tag, index, id)| async move {
-            let state = match globusrun(who, &["-status", &id]).await?.0.trim_ascii() {
-                b"DONE" | b"FAILED" => return Ok(None),
-                b"ACTIVE" | b"SUSPENDED" | b"STAGE_OUT" => EntryState::Running,
+            // Some job managers add a line with the exit code.
+            let state = match String::from_utf8(globusrun(who, &["-status", &id]).await?.0)?.split_whitespace().next() {
+                Some("DONE" | "FAILED") => return Ok(None),
+                Some("ACTIVE" | "SUSPENDED" | "STAGE_OUT") => EntryState::Running,
                 _ => EntryState::Waiting,
             };
             anyhow::Ok(Some(Entry { tag, index, id, state, note: None }))

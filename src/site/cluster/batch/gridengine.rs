@@ -128,7 +128,7 @@ impl Calendar for GridEngine {
         (start, end): (Timestamp, Timestamp),
     ) -> String {
         let [start, end] = [start, end].map(|time| utc(time, "%Y%m%d%H%M.%S"));
-        let (users, cpus) = (Vec::from_iter(booking.accounts.iter().cloned()).join(","), booking.cpus.to_string());
+        let (users, cpus) = (booking.users(","), booking.cpus.to_string());
         let options = ["-N", name, "-a", &start, "-e", &end, "-u", &users, "-pe", &site.parallel_environment, &cpus];
         format!("TZ=UTC qrsub {} {}", queue(site), words(options))
     }

@@ -119,7 +119,7 @@ impl Calendar for Lsf {
     fn reserve(&self, _: &ClusterSite, name: &str, booking: &Booking, (start, end): (Timestamp, Timestamp)) -> String {
         let [start, end] =
             [start.0 / 1000, end.0 / 1000 + 59].map(|time| format!("\"$(date -d @{time} +%Y:%m:%d:%H:%M)\""));
-        let (users, cpus) = (Vec::from_iter(booking.accounts.iter().cloned()).join(" "), booking.cpus.to_string());
+        let (users, cpus) = (booking.users(" "), booking.cpus.to_string());
         format!(
             "brsvadd {} -b {start} -e {end}",
             words(["-N", name, "-u", &users, "-n", &cpus, "-R", "select[type==any]"])

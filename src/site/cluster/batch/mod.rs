@@ -23,7 +23,7 @@ use self::{
     gram::Gram,
     shell::{Script, Shell},
 };
-use super::{Caller, Chunks, Cluster, unknown};
+use super::{Caller, Chunks, Cluster};
 use crate::{
     model::*,
     policy::{ClusterSite, Policy},
@@ -125,7 +125,7 @@ impl Cluster for BatchCluster {
 
     async fn ship(&self, who: &Caller, consignment: &Consignment, inputs: &[Upload]) -> Result<Receipt, SiteError> {
         let _turn = self.shipping.acquire().await;
-        self.send(who, consignment, inputs).await.map_err(unknown)
+        self.send(who, consignment, inputs).await.map_err(SiteError::unknown)
     }
 
     async fn fetch(&self, who: &Caller, fetch: &Fetch) -> Result<Chunks> {
@@ -145,7 +145,10 @@ impl BatchCluster {
             (_, Dialect::GridEngine) => Door::Scheduler(&gridengine::GridEngine),
             (_, Dialect::Pbs) => Door::Scheduler(&pbs::Pbs),
             (_, Dialect::Lsf) => Door::Scheduler(&lsf::Lsf),
-            _ => Door::Scheduler(&htcondor::HtCondor),
+            (_, Dialect::HtCondor) => Door::Scheduler(&htcondor::HtCondor),
+            (None, Dialect::Gram | Dialect::Opal | Dialect::Updraft) => {
+                anyhow::bail!("{name} has no scheduler's commands")
+            }
         };
         let hosts = policy.groups_at(name).map(|group| site.run_as[&**group].clone()).collect();
         let (shell, shipping) = (Shell::new(site)?, tokio::sync::Semaphore::new(3));

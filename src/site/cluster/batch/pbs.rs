@@ -143,8 +143,7 @@ impl Calendar for Pbs {
     /// A denial is no failure to pbs_rsub. With a negative wait, one that stays unconfirmed is deleted.
     fn reserve(&self, _: &ClusterSite, name: &str, booking: &Booking, (start, end): (Timestamp, Timestamp)) -> String {
         let [start, end] = [start, end].map(|time| utc(time, "%Y%m%d%H%M.%S"));
-        let (users, chunks) =
-            (Vec::from_iter(booking.accounts.iter().cloned()).join(","), format!("select={}:ncpus=1", booking.cpus));
+        let (users, chunks) = (booking.users(","), format!("select={}:ncpus=1", booking.cpus));
         let options = words(["-N", name, "-R", &start, "-E", &end, "-U", &users, "-l", &chunks, "-I", "-60"]);
         format!(r#"said=$(TZ=UTC pbs_rsub {options}); [ "${{said##* }}" = CONFIRMED ] || fail "$said""#)
     }

@@ -126,7 +126,7 @@ impl Calendar for Slurm {
             format!("ReservationName={name}"),
             format!("StartTime={start}"),
             format!("EndTime={end}"),
-            format!("Users={}", Vec::from_iter(booking.accounts.iter().cloned()).join(",")),
+            format!("Users={}", booking.users(",")),
             format!("TRES=cpu={}", booking.cpus),
         ];
         settings.extend(site.queue.as_ref().map(|queue| format!("PartitionName={queue}")));

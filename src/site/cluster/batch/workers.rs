@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use secrecy::ExposeSecret;
 
-use super::{Batch, BatchCluster, Cluster, EntryState, Script, Signal, quote, unknown};
+use super::{Batch, BatchCluster, Cluster, EntryState, Script, Signal, quote};
 use crate::{
     model::*,
     policy::Recipe,
@@ -97,7 +97,7 @@ impl Cloud for BatchCluster {
     async fn verify(&self, recipe: &Recipe) -> Result<(), SiteError> {
         let mut script = self.script(&recipe.account.as_deref().unwrap_or_default().into());
         script.add(r#"[ -x "$(condor_config_val SBIN)/condor_master" ] || fail workers need HTCondor on the cluster"#);
-        self.shell.run(script).await.map(drop).map_err(unknown)
+        self.shell.run(script).await.map(drop).map_err(SiteError::unknown)
     }
 
     async fn read(&self, known: &[ServerId], with_quota: bool) -> Result<SiteReading, SiteError> {
@@ -105,7 +105,7 @@ impl Cloud for BatchCluster {
         let accounts = BTreeSet::from_iter(hosts.chain(known.iter().filter_map(|id| Some(parts(id).ok()?.0))));
         let (mut servers, mut present) = (Vec::new(), BTreeSet::new());
         for account in accounts {
-            let (marked, queued) = self.servers_of(account).await.map_err(unknown)?;
+            let (marked, queued) = self.servers_of(account).await.map_err(SiteError::unknown)?;
             present.extend(marked.iter().map(|server| server.id.clone()).chain(queued));
             servers.extend(marked);
         }
@@ -117,19 +117,19 @@ impl Cloud for BatchCluster {
         let (BootData::Files { files, .. }, Some(account)) = (boot, &recipe.account) else {
             return Err(SiteError::refused("`run_as` has no account for this group"));
         };
-        self.launch(worker, account, files).await.map_err(unknown)?;
+        self.launch(worker, account, files).await.map_err(SiteError::unknown)?;
         Ok(Created { server: format!("{account}/{}", worker.name).into(), request_id: None })
     }
 
     async fn delete(&self, server: &ServerId) -> Result<(), SiteError> {
-        self.remove(server).await.map_err(unknown)
+        self.remove(server).await.map_err(SiteError::unknown)
     }
 
     async fn console(&self, server: &ServerId) -> Result<String, SiteError> {
-        let (account, directory) = parts(server).map_err(unknown)?;
+        let (account, directory) = parts(server).map_err(SiteError::unknown)?;
         let mut script = self.script(&account.into());
         script.ask(format!("cd {} && tail -qn 40 console log/MasterLog log/StartLog || :", quote(&directory)));
-        Ok(console_tail(&self.shell.run(script).await.map_err(unknown)?[0]))
+        Ok(console_tail(&self.shell.run(script).await.map_err(SiteError::unknown)?[0]))
     }
 
     fn as_cluster(&self) -> Option<&dyn Cluster> {
