@@ -328,6 +328,12 @@ fn a_gatekeeper_keeps_the_contract_but_for_pausing_and_gets_the_proxy_that_its_s
     let key = in_lab(&world, "grep -A1 'BEGIN.*PRIVATE' gram/proxy.pem | tail -n 1");
     assert!(!(world.log() + &*world.cli(ROOT, "events -n 1000", 0)).contains(key.trim()));
 
+    fs::write(world.path("token"), world.cli(ROOT, "token create robot --role member --group juno", 0)).unwrap();
+    let [token, proxy] = ["token", "gram/proxy.pem"].map(|name| world.path(name).display().to_string());
+    world.cli(ROOT, &format!("--url {} --token-file {token} job proxy {proxy}", world.url("")), 0);
+    world.cli(ROOT, "token revoke robot", 0);
+    assert_says(&world.cli(ROOT, "events", 0), &["removed their proxy"]);
+
     // The stored expiry is moved, as the shortest proxy that Globus makes lasts a minute.
     world.kill();
     in_lab(

@@ -54,7 +54,16 @@ fn three_brokers_that_all_forward_to_each_other_run_each_task_once_through_resta
     assert!(sites_of(&a.wait_for_tasks(&waiting, &[(Queued, 8)])).iter().any(|(site, _)| *site == "b"));
     fs::write(a.at_home("slurm"), "").unwrap();
     assert_eq!(sites_of(&a.ended_job(&waiting)), [("slurm", 8)]);
+
+    // So does what the peer's operator cancels before it has started.
+    let dropped = a.job("--site b", "echo kept");
+    a.wait_for_tasks(&dropped, &[(Queued, 1)]);
+    let is_it = |job: &JobStatus| job.name.as_ref() == Some(&dropped);
+    let there = wait_for("it to arrive", || b.json::<Vec<JobStatus>>(ROOT, "job list").into_iter().find(is_it));
+    b.cli(ROOT, &format!("job cancel {}", there.id), 0);
+    wait_until("it to come back", || a.cli(ROOT, &format!("events --subject {dropped}"), 0).contains("did not run"));
     fs::write(a.at_home("b"), "").unwrap();
+    assert_eq!(a.succeeded_job(&dropped), "kept\n");
     a.succeeded_job(&a.job("--site b --cpus 8", "true"));
     assert_eq!(a.numbers_in("moved"), Vec::from_iter(1..=8));
 }
@@ -71,5 +80,5 @@ fn an_array_is_split_over_opal_services_by_their_cpus_and_runs_only_their_progra
     assert_eq!(world.succeeded_job(&id), String::from_iter((1..=8).map(|task| format!("part{task}\n"))));
     assert_eq!(sites_of(&world.show_job(&id)), [("large", 6), ("small", 2)]);
     assert_says(&all_text(&world.try_job("-- date", &[])), &["large runs only echo"]);
-    assert_says(&all_text(&world.try_job("-- echo", &["a b"])), &["no argument that is empty or has a space"]);
+    assert_says(&all_text(&world.try_job("-- echo", &["a;b"])), &["only arguments of letters"]);
 }
