@@ -16,8 +16,8 @@ pub enum Item {
 }
 
 /// These steer only Globus's job manager, or choose a place that here is the planner's to choose.
-const HARMLESS: &str = "queue project hostcount grammyjob savestate twophase gasscache proxytimeout filecleanup scratchdir \
-    maxcputime remoteiourl resourcemanagercontact factoryendpoint jobcredentialendpoint stagingcredentialendpoint \
+const HARMLESS: &str = "queue project grammyjob savestate twophase gasscache proxytimeout filecleanup scratchdir \
+    remoteiourl resourcemanagercontact factoryendpoint jobcredentialendpoint stagingcredentialendpoint \
     subjobcommstype subjobstarttype loglevel logpattern expiration savejobdescription";
 /// The keys of updraft's own file that neither format has. They are written under the same names.
 const TEXTS: [&str; 9] = ["group", "name", "array", "time", "outputs_to", "locality", "writes", "reservation", "start"];
@@ -34,11 +34,18 @@ pub fn variable(name: &str) -> String {
     format!("\0{name}\0")
 }
 
+/// Each with whether it is such a variable's name.
+fn parts(text: &str) -> impl Iterator<Item = (bool, &str)> {
+    text.split('\0').enumerate().map(|(place, part)| (place % 2 == 1, part))
+}
+
 /// As one word of shell, in which those are expanded.
 fn shell_word(text: &str) -> Result<String> {
-    let parts = text.split('\0').enumerate().filter(|(_, part)| !part.is_empty() || text.is_empty());
-    parts
-        .map(|(place, part)| Ok(if place % 2 == 0 { shlex::try_quote(part)?.into() } else { format!("\"${part}\"") }))
+    parts(text)
+        .filter(|(_, part)| !part.is_empty() || text.is_empty())
+        .map(|(is_variable, part)| {
+            Ok(if is_variable { format!("\"${part}\"") } else { shlex::try_quote(part)?.into() })
+        })
         .collect()
 }
 
@@ -78,6 +85,12 @@ impl Unused {
         Ok(texts.pop())
     }
 
+    fn positive(&mut self, name: &str) -> Result<Option<u64>> {
+        let checked =
+            |it: i32| it.try_into().ok().filter(|&it| it > 0).with_context(|| format!("`{name}` must be at least 1"));
+        self.number(name)?.map(checked).transpose()
+    }
+
     fn number(&mut self, name: &str) -> Result<Option<i32>> {
         let number = |text: String| {
             text.trim().parse().with_context(|| format!("`{name}` takes a whole number, not `{text:.40}`"))
@@ -95,15 +108,23 @@ pub fn to_job(attributes: Attributes, losses: &mut Vec<Loss>) -> Result<NewJob> 
     for (name, items) in attributes {
         unused.0.entry(canonical(&name)).or_insert((name, Vec::new())).1.extend(items);
     }
-    let mut lose = |what, is_harmless| losses.push(Loss { what, is_harmless });
+    let mut lose = |what: String, is_harmless| {
+        losses.push(Loss {
+            what: String::from_iter(
+                parts(&what).map(|(is_variable, part)| if is_variable { format!("$({part})") } else { part.into() }),
+            ),
+            is_harmless,
+        })
+    };
     let mut job = extensions(&mut unused)?;
     job.name = job.name.or(unused.text("label")?);
-    job.time = job
-        .time
-        .or(unused.number("max_wall_time")?.or(unused.number("max_time")?).map(|minutes| format!("{minutes}m")));
-    job.memory = unused.number("max_memory")?.max(unused.number("min_memory")?).map(|size| format!("{size}MiB"));
-    let count = unused.number("count")?.map(|count| u64::try_from(count).context("`count` is negative")).transpose()?;
+    let minutes =
+        unused.positive("max_wall_time")?.or(unused.positive("max_time")?).or(unused.positive("max_cpu_time")?);
+    job.time = job.time.or(minutes.map(|minutes| format!("{minutes}m")));
+    job.memory = unused.positive("max_memory")?.max(unused.positive("min_memory")?).map(|size| format!("{size}MiB"));
+    let (count, hosts) = (unused.positive("count")?, unused.positive("host_count")?);
     match unused.text("job_type")?.map(|kind| kind.to_lowercase()).as_deref() {
+        Some("single") if hosts > Some(1) => lose("one task on several hosts".into(), false),
         Some("single") => job.cpus = count,
         None | Some("multiple") if job.array.is_none() => {
             job.array = count.filter(|&it| it != 1).map(|count| format!("1-{count}"))
@@ -119,17 +140,23 @@ pub fn to_job(attributes: Attributes, losses: &mut Vec<Loss>) -> Result<NewJob> 
         }
     }
     for (from, to) in unused.pairs("file_stage_out")? {
-        lose(format!("sending {from:.100} to {to:.100}; it is kept for `job output`"), true);
-        job.outputs.push(from);
+        if from.starts_with('/') || from.contains("://") || from.contains('\0') {
+            lose(format!("staging {from:.100} out, as it is outside the task's directory"), false);
+        } else {
+            lose(format!("sending {from:.100} to {to:.100}; it is kept for `job output`"), true);
+            job.outputs.push(from);
+        }
+    }
+    if unused.text("dry_run")?.is_some_and(|it| !it.eq_ignore_ascii_case("no")) {
+        lose("`dry_run`".into(), false);
     }
     set_command(&mut job, &mut unused, &mut lose)?;
     for (key, (name, _)) in unused.0 {
         lose(format!("`{name:.60}`"), HARMLESS.split_whitespace().any(|harmless| harmless == key));
     }
-    ensure!(
-        !job.inputs.iter().chain(&job.outputs).any(|name| name.contains('\0')),
-        "a staged file cannot be in the job's home"
-    );
+    for path in job.inputs.extract_if(.., |path| path.contains('\0')) {
+        lose(format!("staging {path:.100} in, as the account's home is not yours"), false);
+    }
     Ok(job)
 }
 
@@ -162,13 +189,19 @@ fn set_command(job: &mut NewJob, unused: &mut Unused, lose: &mut impl FnMut(Stri
     };
     let program = staged(unused.text("executable")?.context("it has no `executable`")?);
     let (stdin, directory) = (unused.text("stdin")?.map(staged), unused.text("directory")?);
+    // GRAM does not search the PATH.
+    let is_beside = directory.is_some() || job.inputs.iter().any(|path| last_name(path) == program);
+    let program = if is_beside && !program.contains(['/', '\0']) { format!("./{program}") } else { program };
     if directory.is_some() && job.inputs.len() + job.outputs.len() > 0 {
         lose("staging to or from a `directory` of its own".into(), false);
     }
     let mut redirections = Vec::from_iter(stdin.map(|path| ("<", path)));
     for (name, operator) in [("stdout", ">>"), ("stderr", "2>>")] {
-        // What goes to the submitter is what `job output` shows.
-        let path = unused.text(name)?.filter(|path| !path.starts_with("file://"));
+        let mut path = unused.text(name)?;
+        if let Some(own) = path.take_if(|path| path.starts_with("file://")).filter(|it| !it.starts_with("file:///dev/"))
+        {
+            lose(format!("sending its {name} to {own:.100}; it is kept for `job output`"), true);
+        }
         let is_own =
             |path: &String| directory.is_none() && !path.starts_with(['/', '\0']) && !job.outputs.contains(path);
         job.outputs.extend(path.clone().filter(is_own));
@@ -179,7 +212,8 @@ fn set_command(job: &mut NewJob, unused: &mut Unused, lose: &mut impl FnMut(Stri
 
     let (command, mut environment) =
         ([vec![program], unused.texts("arguments")?].concat(), BTreeMap::from_iter(unused.pairs("environment")?));
-    let libraries = unused.texts("library_path")?;
+    let mut libraries = unused.texts("library_path")?;
+    libraries.extend(environment.remove("LD_LIBRARY_PATH"));
     environment.extend((!libraries.is_empty()).then(|| ("LD_LIBRARY_PATH".into(), libraries.join(":"))));
     let late = Vec::from_iter(environment.extract_if(.., |name, value| value.contains('\0') && is_variable_name(name)));
     job.environment = environment;
@@ -215,8 +249,12 @@ pub fn of_job(job: &NewJob, losses: &mut Vec<Loss>) -> Result<Attributes> {
     add("executable", text(command[0].clone()));
     add("arguments", command[1..].iter().cloned().map(Item::Text).collect());
     add("environment", job.environment.iter().map(|(name, value)| pair(name, value)).collect());
-    job.cpus.iter().for_each(|cpus| add("count", text(cpus.to_string())));
     let mut keys = own::keys(job)?;
+    let copies = job.array.as_deref().and_then(|array| array.strip_prefix("1-")?.parse().ok()).filter(|&it| it > 1);
+    if job.cpus.is_none() && copies.is_some() {
+        keys.remove("array");
+    }
+    job.cpus.or(copies).iter().for_each(|count| add("count", text(count.to_string())));
     let limit = job.time.as_deref().map(parse_duration).transpose().map_err(anyhow::Error::msg)?;
     if let Some(limit) = limit.filter(|limit| limit.as_secs() % 60 == 0) {
         keys.remove("time");

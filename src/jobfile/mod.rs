@@ -9,7 +9,7 @@ mod rsl_jobs;
 mod tests;
 mod xml;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use new_job::{GFARM, MOST_UPLOADED, NewJob};
 
 pub const LARGEST_FILE: u64 = 16 << 20;
@@ -35,12 +35,19 @@ pub fn read(bytes: Vec<u8>) -> Result<(Vec<NewJob>, Vec<Loss>)> {
     let text =
         String::from_utf8(bytes).context("save it as UTF-8")?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut losses = Vec::new();
-    let all = match text.trim_start().chars().next() {
-        Some('<') => xml::read(&text, &mut losses)?,
-        Some('&' | '+' | '|' | '(') => rsl_jobs::read(&text, &mut losses)?,
-        _ => return Ok((own::read(&text)?, losses)),
+    let of =
+        |all: Vec<_>, losses: &mut _| all.into_iter().map(|it| attributes::to_job(it, losses)).collect::<Result<_>>();
+    let jobs: Vec<NewJob> = match text.trim_start().chars().next() {
+        Some('<') => of(xml::read(&text, &mut losses)?, &mut losses)?,
+        Some('&' | '+' | '|' | '(') => of(rsl_jobs::read(&text, &mut losses)?, &mut losses)?,
+        _ => own::read(&text)?,
     };
-    Ok((all.into_iter().map(|it| attributes::to_job(it, &mut losses)).collect::<Result<_>>()?, losses))
+    ensure!(!jobs.is_empty(), "it describes no job");
+    let mut names = std::collections::BTreeSet::new();
+    for name in jobs.iter().filter_map(|job| job.name.as_ref()) {
+        ensure!(names.insert(name), "two jobs are named {name:.60}");
+    }
+    Ok((jobs, losses))
 }
 
 pub fn write(jobs: &[NewJob], format: Format) -> Result<(String, Vec<Loss>)> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::NewJob;
@@ -16,9 +16,11 @@ struct Several {
 }
 
 pub fn read(text: &str) -> Result<Vec<NewJob>> {
-    if !text.parse::<toml::Table>()?.contains_key("job") {
-        return Ok(vec![toml::from_str(text)?]);
-    }
+    let top: toml::Table = text.parse().context("it is read as TOML, since it starts with none of < & + (")?;
+    ensure!(!top.is_empty(), "it describes no job");
+    let Some(tables) = top.get("job") else { return Ok(vec![toml::from_str(text)?]) };
+    let are_tables = tables.as_table().is_some_and(|all| all.values().all(toml::Value::is_table));
+    ensure!(are_tables, "write `[job.NAME]` for each job, or no table for a single one");
     let Several { group, job } = toml::from_str(text)?;
     let mut jobs = Vec::from_iter(job);
     jobs.sort_by_key(|(_, job)| job.span().start);

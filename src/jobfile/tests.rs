@@ -76,6 +76,26 @@ fn a_directory_redirections_and_the_home_become_a_script() {
 }
 
 #[test]
+fn a_job_does_what_it_would_under_gram_or_the_difference_is_named() {
+    let job = |text: &str| jobs(&format!("&(executable=sim){text}")).remove(0);
+    assert_eq!(job("(directory=run)").script.unwrap(), "cd\ncd -- run\nexec ./sim\n");
+    assert_eq!(job("(file_stage_in=(bin/sim sim))").command, ["./sim"]);
+    assert_eq!(job("(max_cpu_time=600)").time.unwrap(), "600m");
+    assert_eq!(job("(library_path=/a)(environment=(LD_LIBRARY_PATH /b))").environment["LD_LIBRARY_PATH"], "/a:/b");
+    assert!(write(&[job("(count=4)")], Format::Rsl).unwrap().0.contains("(count = 4)"));
+    for (text, expected) in [
+        ("(dry_run=no)(stdout=$(GLOBUSRUN_GASS_URL)/dev/stdout)", None),
+        ("(stdout=$(GLOBUSRUN_GASS_URL)/home/me/out)", Some(("its stdout to file:///home/me/out", true))),
+        ("(host_count=4)(count=32)(job_type=single)", Some(("several hosts", false))),
+        ("(file_stage_out=($(HOME)/o gsiftp://x/o))", Some(("staging $(HOME)/o out", false))),
+    ] {
+        let loss = read(format!("&(executable=sim){text}").into()).unwrap().1.pop();
+        assert_eq!(loss.as_ref().map(|it| it.is_harmless), expected.map(|it| it.1), "{text}");
+        loss.zip(expected).inspect(|(loss, (words, _))| assert!(loss.what.contains(words), "{}", loss.what));
+    }
+}
+
+#[test]
 fn what_has_no_equivalent_is_named_and_what_is_wrong_has_its_line() {
     let text =
         "&(executable=a)(Queue=long)(job_type=mpi)(colour=red)(count>2)(|(a=1)(a=2))(arguments=$(GLOBUS_LOCATION))";
@@ -89,6 +109,12 @@ fn what_has_no_equivalent_is_named_and_what_is_wrong_has_its_line() {
         ("&(executable='a)", "a quote that ends"),
         ("&(count=2)", "no `executable`"),
         ("&(executable=a)(count=many)", "`count` takes a whole number"),
+        ("&(executable=a)(count=0)", "`count` must be at least 1"),
+        ("+(&(executable=a)(label=a))(&(executable=b)(label=a))", "two jobs are named a"),
+        ("<job><Environment><Name>A</Name></Environment></job>", "<Environment> needs <name> and <value>"),
+        ("[job]\ncommand = ['x']", "write `[job.NAME]`"),
+        ("# nothing", "describes no job"),
+        ("<multiJob/>", "describes no job"),
         ("<jobs/>", "neither `job` nor `multiJob`"),
         ("group = 'juno'\nCommand = ['true']", "line 2"),
     ] {

@@ -26,11 +26,15 @@ fn children<'d>(node: Node<'d, 'd>) -> impl Iterator<Item = Node<'d, 'd>> {
     node.children().filter(Node::is_element)
 }
 
+fn is(node: &Node<'_, '_>, name: &str) -> bool {
+    node.tag_name().name().eq_ignore_ascii_case(name)
+}
+
 /// A document type is refused, so no entity is ever expanded.
 pub fn read(text: &str, losses: &mut Vec<Loss>) -> Result<Vec<Attributes>> {
     let options = ParsingOptions { allow_dtd: false, nodes_limit: MOST_NODES, ..ParsingOptions::default() };
     let document = Document::parse_with_options(text.trim_start(), options)?;
-    let (root, is_job) = (document.root_element(), |node: &Node<'_, '_>| node.tag_name().name() == "job");
+    let (root, is_job) = (document.root_element(), |node: &Node<'_, '_>| is(node, "job"));
     let mut attributes_of = |node| {
         let mut all = Attributes::new();
         children(node).filter(|it| !is_job(it)).try_for_each(|child| add(child, &mut all, losses)).map(|()| all)
@@ -64,7 +68,7 @@ fn add(element: Node<'_, '_>, all: &mut Attributes, losses: &mut Vec<Loss>) -> R
     let mut text = |node: Node<'_, '_>| {
         let text = String::from_iter(node.children().filter(Node::is_text).filter_map(|it| it.text()));
         // An argument's or a value's spaces are its own.
-        let text = if ["argument", "value"].contains(&node.tag_name().name()) { &*text } else { text.trim() };
+        let text = if is(&node, "argument") || is(&node, "value") { &*text } else { text.trim() };
         let text =
             text.replace("${GLOBUS_USER_HOME}", &variable("HOME")).replace("${GLOBUS_USER_NAME}", &variable("LOGNAME"));
         let unknown = text.split("${GLOBUS_").skip(1).filter_map(|rest| rest.split_once('}'));
@@ -74,21 +78,19 @@ fn add(element: Node<'_, '_>, all: &mut Attributes, losses: &mut Vec<Loss>) -> R
         text
     };
     if let Some((attribute, outer, _, parts)) =
-        PAIRS.into_iter().find(|(_, outer, own, _)| outer.unwrap_or(own) == name)
+        PAIRS.into_iter().find(|(_, outer, own, _)| is(&element, outer.unwrap_or(own)))
     {
-        let pairs = if outer.is_some() {
-            children(element).filter(|it| it.tag_name().name() == "transfer").collect()
-        } else {
-            vec![element]
-        };
+        let pairs =
+            if outer.is_some() { children(element).filter(|it| is(it, "transfer")).collect() } else { vec![element] };
         for pair in pairs {
-            let parts = parts.map(|part| children(pair).find(|it| it.tag_name().name() == part).map(&mut text));
-            all.push((attribute.into(), vec![Item::List(parts.into_iter().flatten().collect())]));
+            let found = parts.map(|part| children(pair).find(|it| is(it, part)).map(&mut text));
+            let [Some(first), Some(second)] = found else { bail!("<{name}> needs <{}> and <{}>", parts[0], parts[1]) };
+            all.push((attribute.into(), vec![Item::List(vec![first, second])]));
         }
-    } else if name == "extensions" {
-        children(element).filter(|it| it.tag_name().name() != "extensions").try_for_each(|it| add(it, all, losses))?;
+    } else if is(&element, "extensions") {
+        children(element).filter(|it| !is(it, "extensions")).try_for_each(|it| add(it, all, losses))?;
     } else {
-        let attribute = NAMES.into_iter().find(|(_, its)| *its == name).map_or(name, |(attribute, _)| attribute);
+        let attribute = NAMES.into_iter().find(|(_, its)| is(&element, its)).map_or(name, |(attribute, _)| attribute);
         all.push((attribute.into(), vec![Item::Text(text(element))]));
     }
     Ok(())

@@ -11,7 +11,7 @@ set -euo pipefail
 umask 022
 # shellcheck source=tests/lab/common.sh
 source "$(dirname "$0")/common.sh"
-ssh=$LAB_DIR/ssh
+ssh=${LAB_DIR:-}/ssh
 
 # Their daemons would keep a pipe open.
 quietly() { "$@" </dev/null >>"$LAB_DIR/clusters.log" 2>&1 || die "$* failed: $(tail "$LAB_DIR/clusters.log")"; }
