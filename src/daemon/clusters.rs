@@ -27,8 +27,8 @@ impl Executor {
 
     async fn reach(&self, Login { site, account }: &Login) -> Result<(&dyn Cluster, Caller)> {
         let cluster = self.cluster(site)?;
-        let is_gram = self.policy.sites[site].cluster().is_some_and(|site| site.dialect == Dialect::Gram);
-        let proxy = if is_gram { self.store.proxy(account).await? } else { None };
+        let needs_proxy = self.policy.cluster(site).is_some_and(|site| site.dialect.is_gatekeeper());
+        let proxy = if needs_proxy { self.store.proxy(account).await? } else { None };
         Ok((cluster, Caller { account: account.clone(), proxy }))
     }
 

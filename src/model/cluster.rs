@@ -38,6 +38,16 @@ impl Dialect {
         !matches!(self, Self::Opal | Self::Updraft)
     }
 
+    /// Jobs go there with their submitter's X.509 proxy, and it tells nothing of its load.
+    pub fn is_gatekeeper(self) -> bool {
+        self == Self::Gram
+    }
+
+    /// It can tell that a task which it gives back has not started.
+    pub fn can_recall(self) -> bool {
+        self != Self::Opal
+    }
+
     /// It suspends tasks, and makes those wait that it has no CPUs for. The others may start all that they are given.
     pub fn has_scheduler(self) -> bool {
         !matches!(self, Self::Gram | Self::Opal)

@@ -260,10 +260,10 @@ impl fmt::Display for Reason {
             Self::Evaluating => write!(f, "its Requirements are being evaluated"),
             Self::NoSite => write!(f, "no site offers a flavor"),
             Self::GroupLimit { group, dimension, limit } => {
-                write!(f, "another worker would pass {group}'s limit of {}", dimension.amount(*limit))
+                write!(f, "one more would pass {group}'s limit of {}", dimension.amount(*limit))
             }
             Self::SiteLimit { site, dimension, limit } => {
-                write!(f, "another worker would pass site {site}'s limit of {}", dimension.amount(*limit))
+                write!(f, "one more would pass site {site}'s limit of {}", dimension.amount(*limit))
             }
             Self::Quota { site, dimension, limit } => {
                 write!(f, "another worker would pass the {} that site {site}'s quota leaves", dimension.amount(*limit))

@@ -192,6 +192,7 @@ fn the_manual_describes_every_key_and_its_examples_are_valid() {
         include_str!("../../docs/api.md"),
         include_str!("../../docs/data.md"),
         include_str!("../../docs/clusters.md"),
+        include_str!("../../docs/grid.md"),
         include_str!("../../README.md"),
     ] {
         let examples: Vec<_> = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();

@@ -199,7 +199,8 @@ fn guests_make_way_with_the_broker_killed_after_each_step() {
 #[test]
 fn nothing_in_a_submit_file_escapes_and_a_job_that_a_policy_removes_is_counted_as_lost() {
     let site = local_site("{ name = 'f', cpus = 4, memory = '4G' }", 4);
-    let mut world = World::new(&format!("[sharing]\neviction_grace = '8s'\n{site}{RIVALS}"), "");
+    // On a busy machine, the ads of slots that have gone stay for some seconds.
+    let mut world = World::new(&format!("[sharing]\neviction_grace = '25s'\n{site}{RIVALS}"), "");
     let deaf = world.gated("trap \"\"\"\" TERM; ");
     world.submit(ALICE, &format!("{deaf}\njob_max_vacate_time = 99999\nmax_job_retirement_time = 99999\nqueue"));
     world.submit_gated(

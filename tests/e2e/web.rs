@@ -26,7 +26,7 @@ fn a_manager_watches_asks_files_cancels_and_drains_from_the_keyboard() {
 
     browser.tab_to("#new-request");
     world.submit_gated(ALICE, "request_cpus = 2\nqueue 3");
-    browser.wait_to_see("#queues", "another worker would pass juno's limit of 2 CPUs");
+    browser.wait_to_see("#queues", "one more would pass juno's limit of 2 CPUs");
     browser.wait_to_see("#workers tbody", "ready");
     assert_says(&browser.text("#groups .card"), &["2 CPUs", "guarantee\n2", "limit\n2", "waiting"]);
     assert_says(&browser.text("#sites"), &["healthy", "2 of 4 CPUs", "1 ready"]);

@@ -6,14 +6,10 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 trap stop_cloud EXIT
+"$lab/install.sh" "$1" >&2
 unpack_condor "$1"
 install_tools
-install_packages chromium chromium-driver ncbi-blast+
 unpack_prometheus
 start_cloud
-"$lab/postgres.sh" install >&2
 export RUCIO_VENV=$cache/rucio-venv
-"$lab/rucio.sh" install >&2
-"$lab/gfarm.sh" install >&2
-"$lab/clusters.sh" install >&2
 SCHEMATHESIS=$tools/bin/schemathesis PATH=$CONDOR_PREFIX/bin:$CONDOR_PREFIX/sbin:$PATH "${@:2}" {cloud_lock}>&-

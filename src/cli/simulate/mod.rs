@@ -235,7 +235,15 @@ fn remarks(Outcome { config, report }: &Outcome) -> Vec<String> {
         let (cpus, span) = (Dimension::Cpus.amount(cpus), (report.end - report.start).as_secs_f64() / 86_400.0);
         format!("{config}: completed jobs used {} of {cpus} over {span:.1} days", percent(report.cloud_utilisation))
     });
-    let left = report.left.iter().take(10).map(|waiting| {
+    let mut alike: Vec<Waiting> = Vec::new();
+    for waiting in &report.left {
+        let kind = |it: &Waiting| (it.group.clone(), std::mem::discriminant(&it.subject));
+        match alike.iter_mut().take(11).find(|it| it.reason == waiting.reason && kind(it) == kind(waiting)) {
+            Some(known) => known.count += waiting.count,
+            None => alike.push(waiting.clone()),
+        }
+    }
+    let left = alike.iter().take(10).map(|waiting| {
         format!(
             "{config}: {} of {} never ran: {}",
             waiting.amount(),
@@ -243,8 +251,8 @@ fn remarks(Outcome { config, report }: &Outcome) -> Vec<String> {
             waiting.reason
         )
     });
-    let more = (report.left.len() > 10)
-        .then(|| format!("{config}: {} never ran in all", counted(report.all.never_ran, "job")));
+    let more =
+        (alike.len() > 10).then(|| format!("{config}: {} never ran in all", counted(report.all.never_ran, "job")));
     let scripts =
         report.script_failures.iter().map(|it| format!("{config}: a policy script failed, and was ignored: {it}"));
     cloud.into_iter().chain(left).chain(more).chain(scripts).collect()

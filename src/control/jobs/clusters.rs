@@ -42,13 +42,13 @@ impl Broker {
 
     fn lack_of_proxy(&self, login: &Login) -> Option<Reason> {
         let expires = self.jobs.proxies.get(&login.account).copied();
-        let is_lacking = self.dialect_of(&login.site) == Some(Dialect::Gram) && expires <= Some(self.now);
+        let is_lacking = self.dialect_of(&login.site).is_some_and(Dialect::is_gatekeeper) && expires <= Some(self.now);
         is_lacking.then_some(Reason::NoProxy { expired: expires })
     }
 
     /// A gatekeeper tells nothing of its load, so its CPUs are the site's limit, and only ours are taken.
     pub(in crate::control) fn reckon_loads(&mut self) {
-        for (site, _) in self.policy.clone().clusters().filter(|(_, cluster)| cluster.dialect == Dialect::Gram) {
+        for (site, _) in self.policy.clone().clusters().filter(|(_, cluster)| cluster.dialect.is_gatekeeper()) {
             let own = self.shipments().filter(|(.., it)| it.login.site == *site);
             let [running, queued] = own.fold([0, 0], |[running, queued], (request, _, it)| {
                 [running + shape_of(&request.filing).cpus * it.running.len(), queued + it.waiting.len()]

@@ -66,7 +66,7 @@ impl Broker {
             let (from, standing) = (&it.login.site, self.standing_of(request, job, it));
             for task in it.waiting.iter().rev() {
                 let would_wait = match standing {
-                    _ if self.dialect_of(from) == Some(Dialect::Opal) => false,
+                    _ if !self.dialect_of(from).is_some_and(Dialect::can_recall) => false,
                     Standing::Moving => rooms[from].waiting > rooms[from].free,
                     Standing::Stuck | Standing::PassedOver => true,
                     Standing::Unknown | Standing::Reserved => false,
