@@ -4,7 +4,7 @@ TESTS = cargo test --locked --test e2e -- --test-threads 6
 SHELL_SCRIPTS = .ci/run benches/*.sh benches/race/updraft benches/race/*.sh benches/race/tardis/*.sh deploy/*/*.sh examples/*/*.sh scripts/*.sh src/pool/templates/*.sh src/site/cluster/batch/scripts/*.sh tests/lab/*.sh tests/lab/openstack/*.sh
 TARGET_DIR = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: bench build demo lint package soak test test-all test-guest unit
+.PHONY: bench build demo lint package soak test test-all test-guest
 
 build:
 	cargo build --locked --release
@@ -39,14 +39,8 @@ soak: build
 	cargo run --locked --release --example soak 0 20000
 	benches/soak.sh $(TARGET_DIR)/release/updraft sid
 
-unit: lint
-	cargo test --locked --lib
-	cargo test --locked --test e2e --no-run
-
-# The lab is fetched while Rust builds.
 test:
-	tests/lab/install.sh sid & $(MAKE) unit; status=$$?; wait $$! && exit $$status
-	tests/lab/run.sh sid $(TESTS)
+	scripts/test.sh $(TESTS)
 
 test-all: test
 	tests/lab/run.sh trixie $(TESTS)

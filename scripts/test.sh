@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Runs the linters, the unit tests and the end-to-end tests' command: test.sh COMMAND...
+# Each step that mostly waits is paired with one that computes.
+set -euo pipefail
+
+together() { # two commands; fails if either does, once both have ended
+    local first status=0
+    "$1" &
+    first=$!
+    "$2" || status=$?
+    wait "$first" && return "$status"
+}
+
+install_lab() { tests/lab/install.sh sid; }
+build() { make lint && cargo test --locked --lib --test e2e --no-run; }
+unit() { nice -n 19 cargo test --locked --quiet --lib; }
+end_to_end() { tests/lab/run.sh sid "${command[@]}"; }
+
+command=("$@")
+together install_lab build
+together unit end_to_end
