@@ -61,7 +61,8 @@ leader() {
 submit() { # user, jobs, CPUs, longest seconds
     printf 'executable = /bin/sleep\ntransfer_executable = false\nshould_transfer_files = yes\ninitialdir = /tmp\n%s\n' \
         "arguments = \$RANDOM_INTEGER(5, $4)"$'\n'"request_cpus = $3"$'\nrequest_memory = 100\nrequest_disk = 1M\n'"queue $2" |
-        (cd / && runuser -u "$1" -- condor_submit -terse - &>/dev/null) && submitted=$((submitted + $2))
+        (cd / && runuser -u "$1" -- condor_submit -terse - 2>/dev/null) |
+        awk -F '[. ]' '{ for (job = $2; job <= $NF; job++) print $1 "." job }' >>"$work/submitted"
 }
 restart() {
     if [[ $1 == postgres ]]; then
@@ -71,7 +72,7 @@ restart() {
     fi
 }
 
-RANDOM=1 SECONDS=0 submitted=0 kills=0 next_submit=0 next_kill=10 killed_at=''
+RANDOM=1 SECONDS=0 kills=0 next_submit=0 next_kill=10 killed_at=''
 services=(collector schedd postgres collector schedd postgres) restarts=0
 while ((SECONDS < length)); do
     keep_brokers_up
@@ -98,11 +99,14 @@ until is_at_rest || ((SECONDS > length + 1200)); do
     keep_brokers_up
     sleep 5
 done
-completed=$(condor_history -constraint 'JobStatus == 4 && ExitCode == 0' -af ProcId | wc -l)
+# By their ids, since a schedd that is killed may record a job twice, or take one without saying so.
+condor_history -constraint 'JobStatus == 4 && ExitCode == 0' -format %d. ClusterId -format '%d\n' ProcId >"$work/completed"
+submitted=$(wc -l <"$work/submitted") completed=$(grep -cxFf "$work/completed" "$work/submitted" || true)
+echo "the history has $(wc -l <"$work/completed") records of $(sort -u "$work/completed" | wc -l) jobs"
 held=$(condor_q -allusers -constraint 'JobStatus == 5' -af ProcId | wc -l)
 count() { grep -c "$1" "$LAB_DIR/updraft.log" || true; }
 condor_version | head -1
 echo "the leader was killed $kills times; a takeover took $(median <"$work/takeovers") ms, and at most $(sort -n "$work/takeovers" | tail -1) ms"
 echo "$restarts services restarted, $(count ' creating ') workers booted, $(count ' evicting ') jobs evicted"
 echo "$completed of $submitted jobs completed, $held held, $(servers) servers left, at rest $((SECONDS - length)) s after the last fault"
-((completed == submitted && held == 0 && $(servers) == 0 && kills >= length / 20)) || { tail -100 "$LAB_DIR/updraft.log" && exit 1; }
+((submitted > 0 && completed == submitted && held == 0 && $(servers) == 0 && kills >= length / 20)) || { tail -100 "$LAB_DIR/updraft.log" && exit 1; }
