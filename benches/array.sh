@@ -17,7 +17,8 @@ usermod --home "$LAB_DIR/home/updraft-bench" updraft-bench
 printf '%s\n' "listen = '127.0.0.1:$((CONDOR_PORT + 1))'" '[group.juno]' >"$UPDRAFT_CONFIG"
 ssh=$("$lab/clusters.sh" sshd)
 for cluster in slurm:16 gridengine:12 htcondor:4; do
-    printf '%s\n' "[site.${cluster%:*}]" "$("$lab/clusters.sh" up "${cluster%:*}" "${cluster#*:}")" "$ssh" "run_as.juno = 'updraft-bench'"
+    keys=$("$lab/clusters.sh" up "${cluster%:*}" "${cluster#*:}")
+    printf '%s\n' "[site.${cluster%:*}]" "$keys" "$ssh" "run_as.juno = 'updraft-bench'"
     cpus=$((cpus + ${cluster#*:}))
 done >>"$UPDRAFT_CONFIG"
 serve
