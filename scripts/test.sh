@@ -12,10 +12,13 @@ together() { # two commands; fails if either does, once both have ended
 }
 
 install_lab() { tests/lab/install.sh sid; }
-build() { make lint && cargo test --locked --lib --test e2e --no-run; }
-unit() { nice -n 19 cargo test --locked --quiet --lib; }
+build() {
+    make lint && cargo test --locked --lib --test e2e --no-run && cargo test --locked --lib -- --skip sim:: --skip plan::
+}
+# These read no clock, so it does them no harm to get only the CPU that is left.
+clockless() { nice -n 19 cargo test --locked --quiet --lib -- sim:: plan::; }
 end_to_end() { tests/lab/run.sh sid "${command[@]}"; }
 
 command=("$@")
 together install_lab build
-together unit end_to_end
+together clockless end_to_end
