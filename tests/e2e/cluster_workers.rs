@@ -25,12 +25,19 @@ fn demand_overflows_to_slurm_and_a_job_is_moved_before_its_workers_time_limit() 
     world.kill();
     world.serve();
 
+    // The account cannot remove what root keeps in a worker's directory.
+    let workers = world.at_home(&format!(".updraft-{}-slurm-{}/workers", world.name, world.account()));
+    let blocked = fs::read_dir(&workers).unwrap().next().unwrap().unwrap().path();
+    fs::create_dir_all(blocked.join("kept/by root")).unwrap();
+
     let eviction = wait_for("an eviction", || world.status().evictions.pop());
     assert_eq!(eviction.claimant.ground, Ground::TimeLimit);
     world.open_gate();
+    wait_until("a delete to fail", || world.log().contains("kept/by root"));
+    assert!(blocked.join("mark").exists());
+    fs::remove_dir_all(blocked.join("kept")).unwrap();
     assert_eq!(world.history(4, "ExitCode").iter().filter(|row| row.ends_with(" 0")).count(), 4);
     world.wait_until_empty();
-    let left =
-        fs::read_dir(world.at_home(&format!(".updraft-{}-slurm-{}/workers", world.name, world.account()))).unwrap();
+    let left = fs::read_dir(workers).unwrap();
     assert_eq!((slurm(&world), left.count(), world.status().failures), (String::new(), 0, vec![]));
 }

@@ -1,6 +1,6 @@
 //! The pool's workers as batch jobs. A server is a directory with a mark, and its id is `ACCOUNT/NAME`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -12,6 +12,8 @@ use crate::{
     policy::Recipe,
     site::{Cloud, redact::console_tail},
 };
+
+const PAUSES_AFTER_CANCEL: [Duration; 4] = [seconds(1), seconds(2), seconds(4), seconds(8)];
 
 fn parts(server: &ServerId) -> Result<(&str, String)> {
     let (account, name) = server.split_once('/').context("it is not a cluster's worker")?;
@@ -71,19 +73,30 @@ impl BatchCluster {
         self.submit(&account.into(), script, include_str!("scripts/worker.sh"), &batch).await.map(drop)
     }
 
+    /// Its daemons write to its directory until the scheduler has ended them. If that takes long, the delete is repeated.
     async fn remove(&self, server: &ServerId) -> Result<()> {
         let (account, directory) = parts(server)?;
-        let mut listing = Script::for_jobs(&account.into());
-        listing.ask(self.scheduler()?.list());
-        let entries = self.scheduler()?.entries(&self.shell.run(listing).await?[0])?;
-        let mut script = self.script(&account.into());
-        self.signal(
-            &account.into(),
-            Signal::Cancel,
-            Vec::from_iter(entries.iter().filter(|it| format!("workers/{}", it.tag) == directory)),
-        )
-        .await?;
-        script.add(format!("rm -rf {}", quote(&directory)));
+        let queued = async || {
+            let mut listing = Script::for_jobs(&account.into());
+            listing.ask(self.scheduler()?.list());
+            let mut entries = self.scheduler()?.entries(&self.shell.run(listing).await?[0])?;
+            entries.retain(|entry| format!("workers/{}", entry.tag) == directory);
+            anyhow::Ok(entries)
+        };
+        let (mut entries, mut pauses) = (queued().await?, PAUSES_AFTER_CANCEL.into_iter());
+        self.signal(&account.into(), Signal::Cancel, &entries).await?;
+        while !entries.is_empty() {
+            let Some(pause) = pauses.next() else { return Ok(()) };
+            tokio::time::sleep(pause).await;
+            entries = queued().await?;
+        }
+        let (mut script, directory) = (self.script(&account.into()), quote(&directory));
+        script.add(format!("[ -d {directory} ] || exit 0; chmod -R u+rwX {directory} || :"));
+        // While anything is left, so is the mark, and the server with it.
+        script.add(format!(
+            "find {directory} -mindepth 1 -maxdepth 1 ! -name mark ! -name submitted -exec rm -rf {{}} +"
+        ));
+        script.add(format!("rm -rf {directory}"));
         self.shell.run(script).await.map(drop)
     }
 }
