@@ -8,16 +8,22 @@ cache=${UPDRAFT_CACHE:-/var/tmp/updraft-cache-$EUID}
 
 die() { echo "$*" >&2; exit 1; }
 
-free_port() { # how many in a row; below the range that the kernel hands out
-    local first port
-    while first=$((20000 + RANDOM % 5000)); do
-        for ((port = first; port < first + $1; port++)); do
+# Handed out in turn, as a port that nothing listens on may be one that a service is about to take.
+free_port() ( # how many in a row; below the range that the kernel hands out
+    open_cache
+    exec 9>>"$cache/next-port"
+    flock 9
+    next=$(<"$cache/next-port")
+    while first=$((${next:-20000} + $1 > 25000 ? 20000 : ${next:-20000})); do
+        next=$((first + $1))
+        for ((port = first; port < next; port++)); do
             if (: <>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; then continue 2; fi
         done
+        echo $next >"$cache/next-port"
         echo $first
         return
     done
-}
+)
 
 open_cache() {
     (umask 022 && mkdir -p "$cache")
