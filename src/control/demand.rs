@@ -117,14 +117,18 @@ impl Broker {
                 let id = RequestId::Class(class.id);
                 headroom.take(name, &class.draws, shape.cpus, count.min(self.could_start(&id)));
                 let no_boot = self.doubt_about(name, class, &group, shape);
+                let output = placing.as_ref().map_or(0, |placing| placing.output);
+                // Producers take turns at a storage, and a class that never empties must not stay the oldest.
+                let since =
+                    if output > 0 { self.waiting_since(schedd, class) } else { self.watches.get(class.id).first_seen };
                 demand.requests.push(Request {
                     starting: self.starting_within_a_boot(class.id, self.policy.groups[&group].home()),
                     shape,
                     priority: class.priority,
-                    age: (self.watches.get(class.id).first_seen, demand.requests.len()),
+                    age: (since, demand.requests.len()),
                     matches: self.matcher.verdicts(class.id),
                     no_boot,
-                    output: placing.as_ref().map_or(0, |placing| placing.output),
+                    output,
                     reach: placing.map(|placing| Arc::new(placing.reach)),
                     ..Request::for_workers(id, group, count)
                 });

@@ -60,11 +60,12 @@ impl Broker {
             _ => None,
         });
         let eligible: BTreeMap<_, _> = eligible.collect();
+        let requests = Vec::from_iter(demand.requests.into_iter().chain(filed.requests));
         let mut snapshot = Snapshot {
-            requests: demand.requests.into_iter().chain(filed.requests).collect(),
+            ledger: self.ledger().with_space(self.keep_space(self.space(), &requests)),
+            requests,
             old_holdings: self.plan.holdings.clone(),
             rooms: self.rooms(&recipes),
-            ledger: self.ledger().with_space(self.space()),
             old_claims: self.plan.claims.clone(),
             old_heads: self.plan.heads.clone(),
             under_way: self.plan.under_way.clone(),

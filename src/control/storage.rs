@@ -3,10 +3,16 @@
 //! What a storage loses while it has producers is taken to be their writing, and so is not counted twice. A
 //! producer's space is free again only once a measurement has begun after its end.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use super::{Action, Broker, Reading, poll::Poll};
-use crate::{model::*, plan::Space};
+use crate::{
+    model::*,
+    plan::{Request, Space},
+};
+
+/// Until a producer has waited this long, smaller ones may pass it.
+const PASSED_OVER: Duration = minutes(60);
 
 /// By the site that stands for each. Sizes are in MiB.
 pub type Gauges = BTreeMap<SiteName, Gauge>;
@@ -97,6 +103,26 @@ impl Broker {
         for (site, storage) in storages {
             space.storages.insert(site.clone(), storage.clone());
             space.free.insert(storage.clone(), self.available(storage).unwrap_or(0));
+        }
+        space
+    }
+
+    /// Keeps each storage's space for the first producer that has waited long, and would fit but for other bookings.
+    pub(super) fn keep_space(&self, mut space: Space, requests: &[Request<'_>]) -> Space {
+        let mut producers = Vec::from_iter(requests.iter().filter(|it| it.output > 0 && it.count > 0));
+        let priority = |it: &Request<'_>| self.policy.groups[self.policy.groups[&it.group].home()].share.priority;
+        producers.sort_by_key(|it| (Reverse(priority(it)), it.age));
+        for (place, first) in producers.iter().enumerate().filter(|(_, it)| self.now - it.age.0 > PASSED_OVER) {
+            let mut outcomes = self.plan.outcomes.get(&first.id).into_iter().flatten();
+            let lacks_only_space = outcomes.any(|(_, why)| matches!(why, Reason::Storage { .. }) || why.is_granted());
+            let at_best = |it: &SiteName| space.free[it] + self.gauges.get(it).map_or(0, Gauge::promised);
+            let storages = space.storages_of(first).into_iter();
+            let storages = storages.filter(|it| !space.kept.contains_key(*it) && at_best(it) >= first.output);
+            if let Some(storage) = storages.max_by_key(|it| at_best(it)).filter(|_| lacks_only_space).cloned() {
+                let is_behind = |it: &&&Request<'_>| it.group != first.group || it.priority <= first.priority;
+                let behind = producers[place + 1..].iter().filter(is_behind).map(|it| it.id.clone());
+                space.kept.insert(storage, (first.output, behind.collect()));
+            }
         }
         space
     }

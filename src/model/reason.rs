@@ -304,7 +304,12 @@ impl fmt::Display for Reason {
             Self::NoDataset { dataset } => write!(f, "dataset {dataset} is not there yet, or lacks files"),
             Self::NoReplica => write!(f, "no site that could run it has all of the datasets that it requires"),
             Self::Storage { needs, free } => {
-                write!(f, "it will write {}, and no storage that it may use has over {} left", MiB(*needs), MiB(*free))
+                write!(
+                    f,
+                    "it will write {}, and no storage that it may use has over {} left for it",
+                    MiB(*needs),
+                    MiB(*free)
+                )
             }
             Self::Script { name } => write!(f, "the policy script {name} allows no flavor for it just now"),
             Self::NoFlavor => write!(f, "no site has a flavor that it could use"),

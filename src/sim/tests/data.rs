@@ -100,6 +100,29 @@ fn producers_run_in_turn_also_on_idle_workers_and_written_bytes_count_once() {
 }
 
 #[test]
+fn a_stream_of_small_producers_does_not_starve_a_large_one_and_one_that_cannot_fit_stops_none() {
+    let mut scene = with_storage(100 * GIB, "[group.dyw]");
+    // Outputs are carried off as they are written.
+    let stream = |scene: &mut Scene, span| {
+        for _ in 0..span / 2 {
+            scene.submit_as(&job("juno").needing(writes(10 * GIB)), 1, minutes(14));
+            scene.world.data.free.insert("main".into(), 101 * GIB);
+            scene.run(minutes(2));
+        }
+    };
+    stream(&mut scene, 20);
+    for size in [500, 70] {
+        scene.submit_as(&job("dyw").needing(writes(size * GIB)), 1, minutes(5));
+    }
+    stream(&mut scene, 50);
+    assert_eq!(scene.idle("dyw"), 2);
+    stream(&mut scene, 40);
+    assert_eq!(scene.idle("dyw"), 1);
+    stream(&mut scene, 60);
+    assert!(scene.idle("juno") <= 2, "{} wait", scene.idle("juno"));
+}
+
+#[test]
 fn no_crash_or_lost_reply_lets_producers_overfill_the_storage() {
     for effects in 0..40 {
         let mut scene = with_storage(10 * GIB, "");
