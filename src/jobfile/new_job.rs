@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use utoipa::ToSchema;
 
 use crate::model::*;
@@ -108,6 +108,7 @@ pub struct NewJob {
     pub reservation: Option<String>,
     /// Start all its tasks then, in reservations of its own
     #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "text_or_date")]
     pub start: Option<String>,
     /// With `start`: the CPUs to reserve on each cluster
     #[arg(skip)]
@@ -115,6 +116,16 @@ pub struct NewJob {
     /// Set by a broker that forwards it
     #[arg(skip)]
     pub forwarded_by: Option<String>,
+}
+
+/// TOML has a type of its own for a time that is not in quotes.
+fn text_or_date<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    match Option::deserialize(from)? {
+        None => Ok(None),
+        Some(toml::Value::String(text)) => Ok(Some(text)),
+        Some(toml::Value::Datetime(time)) => Ok(Some(time.to_string())),
+        Some(_) => Err(D::Error::custom("`start` is a time, such as \"2027-03-01T08:00:00Z\"")),
+    }
 }
 
 fn check(holds: bool, otherwise: impl ToString) -> Result<(), String> {

@@ -90,7 +90,11 @@ impl Parser<'_> {
             }
             return Ok(Request::Combined(operator, parts));
         }
-        let (name, _) = self.literal("an attribute, or one of & | +")?;
+        let (name, _) = self.literal(if depth == 0 {
+            "`&` before a job, or `+` before several"
+        } else {
+            "an attribute, or one of & | +"
+        })?;
         self.peek()?;
         let operator =
             OPERATORS.into_iter().find(|it| self.rest.starts_with(it)).ok_or_else(|| self.expected("`=`"))?;

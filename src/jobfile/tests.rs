@@ -51,7 +51,7 @@ const XML: &str = r#"<?xml version="1.0"?>
 fn the_three_formats_say_the_same_also_when_saved_on_windows_or_converted() {
     let expected = jobs(OWN);
     assert_eq!(Vec::from_iter(expected.iter().flat_map(|job| job.name.as_deref())), ["z", "a"]);
-    for text in [OWN, RSL, XML] {
+    for text in [OWN, &OWN.replace("\"2027-03-01T08:00:00Z\"", "2027-03-01 08:00:00Z"), RSL, XML] {
         assert_eq!(read(format!("\u{feff}{}", text.replace('\n', "\r\n")).into()).unwrap(), (expected.clone(), vec![]));
     }
     for format in [Format::Rsl, Format::Xml, Format::Toml] {
@@ -114,6 +114,12 @@ fn what_has_no_equivalent_is_named_and_what_is_wrong_has_its_line() {
         ("<job><Environment><Name>A</Name></Environment></job>", "<Environment> needs <name> and <value>"),
         ("[job]\ncommand = ['x']", "write `[job.NAME]`"),
         ("# nothing", "describes no job"),
+        ("(executable=a)(count=2)", "expected `&` before a job"),
+        ("command = 'echo hi'", "a line for a shell is a `script`"),
+        ("[job.a]\nscript = 'x'\nmemory = 4096", "`memory = 4096` has no unit"),
+        ("script = 'x'\ntime = 60", "`time = 60` has no unit"),
+        ("script = 'x'\narray = 5", "may be a count or an index"),
+        ("script = 'x'\nstart = 8", "`start` is a time"),
         ("<multiJob/>", "describes no job"),
         ("<jobs/>", "neither `job` nor `multiJob`"),
         ("group = 'juno'\nCommand = ['true']", "line 2"),
