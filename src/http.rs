@@ -3,7 +3,7 @@
 use std::{net::IpAddr, path::Path};
 
 use anyhow::{Context, Result};
-use reqwest::{Certificate, ClientBuilder, Url, redirect};
+use reqwest::{Certificate, ClientBuilder, Url, header::HeaderValue, redirect};
 
 /// Whether secrets may be sent there.
 pub fn is_private(url: &Url) -> bool {
@@ -19,6 +19,14 @@ pub fn builder(base: &Url, cacert: Option<&Path>) -> Result<ClientBuilder> {
     let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     let certificates = Certificate::from_pem_bundle(&cacert.map(read).transpose()?.unwrap_or_default())?;
     Ok(certificates.into_iter().fold(client, ClientBuilder::add_root_certificate))
+}
+
+/// A token or a password, as an editor may have saved it.
+pub async fn secret_in(file: &Path) -> Result<String> {
+    let text = tokio::fs::read_to_string(file).await.with_context(|| format!("cannot read {}", file.display()))?;
+    let secret = text.trim_start_matches('\u{feff}').trim();
+    HeaderValue::from_str(secret).with_context(|| format!("{} is not one line", file.display()))?;
+    Ok(secret.into())
 }
 
 pub fn below(base: &Url, path: &[&str]) -> Url {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -52,8 +52,8 @@ pub type Filters<'f> = &'f [(&'f str, Option<String>)];
 impl Client {
     pub async fn new(options: Options, config: &Path, is_json: bool) -> Result<Self> {
         let base = options.url.clone().unwrap_or("http://localhost".parse()?);
-        let http =
-            http::builder(&base, options.cacert.as_deref())?.connect_timeout(seconds(10)).read_timeout(minutes(5));
+        let cacert = options.cacert.as_deref().filter(|_| options.url.is_some());
+        let http = http::builder(&base, cacert)?.connect_timeout(seconds(10)).read_timeout(minutes(5));
         if options.url.is_none() {
             let hint = "to reach the daemon without it, give --socket or --url";
             let stated = options.socket.map_or_else(
@@ -77,18 +77,12 @@ impl Client {
             return Ok(Self { http, base, place, token: None, only_reads, is_json });
         }
         ensure!(http::is_private(&base), "{base} would send the token in the clear; use https");
-        let read =
-            |path: &PathBuf| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
-        let token = std::env::var("UPDRAFT_TOKEN").ok().map(Ok).or(options.token_file.as_ref().map(read));
-        let token = token.context("--url needs a token, in UPDRAFT_TOKEN or --token-file")??;
-        Ok(Self {
-            http: http.build()?,
-            place: base.to_string(),
-            base,
-            token: Some(token.trim_start_matches('\u{feff}').trim().into()),
-            only_reads: false,
-            is_json,
-        })
+        let token = match (std::env::var("UPDRAFT_TOKEN"), &options.token_file) {
+            (Ok(token), _) => token.trim().into(),
+            (_, Some(file)) => http::secret_in(file).await?,
+            _ => bail!("--url needs a token, in UPDRAFT_TOKEN or --token-file"),
+        };
+        Ok(Self { http: http.build()?, place: base.to_string(), base, token: Some(token), only_reads: false, is_json })
     }
 
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {

@@ -43,9 +43,7 @@ struct Use {
 }
 
 async fn secret_in(file: &Path) -> Result<HeaderValue> {
-    let text = tokio::fs::read_to_string(file).await.with_context(|| format!("cannot read {}", file.display()))?;
-    let value = HeaderValue::from_str(text.trim_start_matches('\u{feff}').trim());
-    let mut value = value.with_context(|| format!("{} is not one line", file.display()))?;
+    let mut value = HeaderValue::try_from(http::secret_in(file).await?)?;
     value.set_sensitive(true);
     Ok(value)
 }

@@ -5,16 +5,13 @@ use maud::{Html, html};
 use super::{Screen, chart::bar, widgets::*};
 use crate::{control::Broker, model::*};
 
-/// One that has ended is shown for this long.
-const LATELY: std::time::Duration = DAY;
-
 impl Screen<'_> {
     pub fn jobs(&self, broker: &Broker) -> Html {
         if self.status.sites.iter().all(|site| site.tasks.is_none()) {
             return html! {};
         }
         let is_shown = |it: &&Filed| {
-            self.shows(Some(&it.filing.group)) && it.end.as_ref().is_none_or(|end| self.status.now - end.at < LATELY)
+            self.shows(Some(&it.filing.group)) && it.end.as_ref().is_none_or(|end| self.status.now - end.at < DAY)
         };
         let mut jobs = Vec::from_iter(broker.jobs().filter(is_shown));
         jobs.sort_by_key(|job| (job.end.is_some(), std::cmp::Reverse(job.filed)));

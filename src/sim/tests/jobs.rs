@@ -133,6 +133,19 @@ fn each_task_runs_once_through_crashes_outages_lost_replies_pauses_and_moves() {
 }
 
 #[test]
+fn a_refused_repeat_does_not_free_a_task_whose_first_submit_may_still_land() {
+    let mut scene = clusters([4, 0], "");
+    scene.cluster("a").is_choked = true;
+    let id = scene.array("juno", 1, 1, seconds(10));
+    scene.run(seconds(10));
+    scene.cluster("b").cpus = 8;
+    scene.run(minutes(4));
+    scene.cluster("a").is_choked = false;
+    scene.run(minutes(2));
+    assert_eq!((scene.starts(&id), scene.state(&id)), ([1, 0], RequestState::Succeeded));
+}
+
+#[test]
 fn a_job_that_a_cluster_never_starts_holds_up_no_other_and_moves_if_it_can() {
     let mut scene = clusters([8, 0], "");
     let shunned = scene.array("juno", 100, 1, seconds(10));

@@ -17,6 +17,9 @@ pub struct Cluster {
     pub shuns: Option<FiledId>,
     /// Its next submits, each with whether it is carried out. All of them fail.
     pub lost_replies: Vec<bool>,
+    /// As a peer may: its first submit is held up on the way until this is unset, and it refuses the repeats.
+    pub is_choked: bool,
+    in_flight: Vec<Task>,
     /// In the order of their submits.
     queue: Vec<Task>,
 }
@@ -42,6 +45,9 @@ pub struct Clusters {
 impl Clusters {
     fn advance(&mut self, site: &SiteName, now: Timestamp) -> &mut Cluster {
         let cluster = self.all.entry(site.clone()).or_default();
+        if !cluster.is_choked {
+            cluster.queue.append(&mut cluster.in_flight);
+        }
         cluster.queue.retain(|task| {
             task.started.is_none_or(|at| now - at < task.lasts) && self.claims.get(&task.key) != Some(&false)
         });
@@ -66,9 +72,13 @@ impl Clusters {
             }
             Action::Ship(it) if !self.advance(&it.login.site, now).is_down => {
                 let (cluster, lasts) = (self.advance(&it.login.site, now), seconds(it.description.seconds) / 2);
-                let lost = cluster.lost_replies.pop();
+                if !cluster.in_flight.is_empty() {
+                    return action.failed(SiteError::refused("it is busy"));
+                }
+                let lost = cluster.lost_replies.pop().or(cluster.is_choked.then_some(true));
+                let place = if cluster.is_choked { &mut cluster.in_flight } else { &mut cluster.queue };
                 let tasks = it.tasks.iter().filter(|_| lost != Some(false));
-                cluster.queue.extend(tasks.map(|task| Task {
+                place.extend(tasks.map(|task| Task {
                     key: (it.job.clone(), it.number, task),
                     cpus: it.shape.cpus,
                     lasts,
@@ -88,6 +98,11 @@ impl Clusters {
         let (cluster, mut shipments) = (self.all.entry(login.site.clone()).or_default(), BTreeMap::new());
         for Watch { job, number, shipment, wish, .. } in watches {
             let progress: &mut Progress = shipments.entry((job.clone(), *number)).or_default();
+            if !cluster.in_flight.is_empty() {
+                (progress.is_to_repeat, progress.has_dropped) = (!shipment.is_refused, shipment.is_refused);
+                progress.recalled = shipment.waiting.iter().filter(|_| shipment.is_refused).collect();
+                continue;
+            }
             for task in shipment.waiting.iter().chain(shipment.running.iter()) {
                 let key = (job.clone(), *number, task);
                 cluster.queue.retain(|it| it.key != key || *wish != Wish::Cancel);

@@ -51,9 +51,7 @@ impl Peer {
 
     /// The token is read each time, so that it can be renewed.
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let token = tokio::fs::read_to_string(&self.token_file).await;
-        let token = token.with_context(|| format!("cannot read {}", self.token_file.display()))?;
-        let response = request.bearer_auth(token.trim_start_matches('\u{feff}').trim()).send().await?;
+        let response = request.bearer_auth(http::secret_in(&self.token_file).await?).send().await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -208,6 +206,81 @@ impl Cluster for Peer {
                 Ok(Box::pin(futures_util::stream::empty()))
             }
             response => Ok(body_of(response?)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::{Json, extract::Path, routing::any};
+
+    use super::*;
+
+    /// A job's id there says what the peer answers for it. After any order it is running.
+    async fn visit(ids: &[&str], was_paused: bool) -> Result<Vec<Progress>> {
+        let answer = async |Path(path): Path<String>| {
+            let problem = |status, detail: &str| (status, Json(json!({ "detail": detail })));
+            let job = |state| {
+                let tasks = [json!({ "indices": "1", "state": state })];
+                let job = json!({ "id": "r-1", "group": "g", "by": "a", "filed": 0, "state": state, "counts": {}, "waiting": [], "tasks": tasks });
+                (StatusCode::OK, Json(job))
+            };
+            match &*path {
+                "forgotten" => problem(StatusCode::NOT_FOUND, NO_SUCH_JOB),
+                "misrouted" => problem(StatusCode::NOT_FOUND, "no such page"),
+                "on-a-standby" => problem(StatusCode::SERVICE_UNAVAILABLE, "this is a standby"),
+                "forbidden" => problem(StatusCode::FORBIDDEN, "not yours"),
+                "queued" => job("queued"),
+                _ => job("running"),
+            }
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let (url, token) = (format!("http://{}", listener.local_addr()?).parse()?, tempfile::NamedTempFile::new()?);
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().route("/api/v1/jobs/{*path}", any(answer))).into_future(),
+        );
+
+        let watch = |(id, number): (&&str, u64)| {
+            let receipt = Receipt { id: Some(id.to_string()), ..Receipt::default() };
+            let shipment = Shipment { waiting: (1..=1).into(), was_paused, receipt, ..Shipment::default() };
+            Watch {
+                job: "r-0".into(),
+                number,
+                shipment,
+                wish: Wish::Run,
+                description: Default::default(),
+                is_overdue: false,
+            }
+        };
+        let visit = Visit {
+            login: Login::default(),
+            watches: ids.iter().zip(0..).map(watch).collect(),
+            with_load: false,
+            keep: None,
+        };
+        let peer = Peer::new(&Service { url, cacert: None, token_file: Some(token.path().into()) }, &"a".into())?;
+        Ok(peer.visit(&"g".into(), &visit).await?.shipments.into_values().collect())
+    }
+
+    #[tokio::test]
+    async fn tasks_are_lost_only_on_the_word_of_the_peers_leader() {
+        assert_eq!(visit(&["forgotten"], false).await.unwrap()[0].ended, [(1, TaskOutcome::Lost)]);
+        for id in ["misrouted", "on-a-standby"] {
+            assert!(visit(&[id], false).await.is_err(), "{id}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refusal_for_one_job_does_not_hide_the_others() {
+        let seen = visit(&["forbidden", "running"], false).await.unwrap();
+        assert_eq!(seen[0], Progress::with_note("the peer answers 403 Forbidden: not yours"));
+        assert!(seen[1].running.contains(1));
+    }
+
+    #[tokio::test]
+    async fn a_job_that_we_paused_is_resumed_even_if_it_does_not_show_as_paused() {
+        for was_paused in [false, true] {
+            assert_eq!(visit(&["queued"], was_paused).await.unwrap()[0].running.contains(1), was_paused);
         }
     }
 }
