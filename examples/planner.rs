@@ -96,6 +96,8 @@ fn main() {
         snapshot.ledger.charge(&offer.key, offer.charge, Horizon::Now);
         snapshot.rooms.push(busy(offer, &mut random));
     }
+    // As the core hands them over.
+    snapshot.rooms.sort_by_cached_key(|room| room.worker.as_ref().map(|worker| worker.name.clone()));
     for (index, (group, shape, matches)) in classes.iter().enumerate() {
         let request = Request::for_workers(RequestId::Class(ClassId(index as u64)), group.clone(), 200);
         snapshot.requests.push(Request { shape: *shape, matches, age: (Timestamp(0), index), ..request });
@@ -106,7 +108,7 @@ fn main() {
         let plan = plan(&policy, snapshot, Timestamp(0));
         (began.elapsed(), plan.takes.values().filter(|take| take.evicts).count(), plan.takes.len(), plan.claims.len())
     };
-    let mut passes: Vec<_> = (0..if scale > 1 { 1 } else { 5 }).map(|_| pass(snapshot.clone())).collect();
+    let mut passes: Vec<_> = (0..if scale > 1 { 3 } else { 5 }).map(|_| pass(snapshot.clone())).collect();
     passes.sort();
     let (took, evicted, taken, promised) = passes[passes.len() / 2];
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();

@@ -1,7 +1,9 @@
 //! Aligned tables. They have colour only on a terminal.
 
-use comfy_table::{Table, presets::NOTHING};
+use std::io::Write;
+
 use console::style;
+use tabwriter::TabWriter;
 
 /// Text from users and clouds must not act on a terminal.
 pub fn plain(text: &str) -> String {
@@ -14,16 +16,15 @@ pub fn table<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
     most: usize,
 ) -> Option<String> {
-    let rows: Vec<_> = rows.collect();
-    let hidden = rows.len().saturating_sub(most);
-    let mut table = Table::new();
-    table
-        .load_style(NOTHING)
-        .set_header(header)
-        .add_rows(rows.into_iter().take(most).map(|row| row.map(|cell| plain(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    let (mut rows, mut aligned) = (rows.fuse(), TabWriter::new(Vec::new()));
+    for row in std::iter::once(header.map(String::from)).chain(rows.by_ref().take(most)) {
+        let cells = row.map(|cell| plain(&cell).replace('\n', " "));
+        writeln!(aligned, "{}", cells.join("\t")).expect("it writes to memory");
+    }
+    let text = String::from_utf8_lossy_owned(aligned.into_inner().expect("it writes to memory"));
+    let (text, hidden) = (Vec::from_iter(text.lines().map(str::trim_end)).join("\n"), rows.count());
     let more = if hidden > 0 { format!("\n... and {hidden} more; --json lists all") } else { String::new() };
-    table.trim_fmt().split_once('\n').map(|(header, rows)| format!("{}\n{rows}{more}", style(header).bold()))
+    text.split_once('\n').map(|(header, rows)| format!("{}\n{rows}{more}", style(header).bold()))
 }
 
 pub fn whole<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>, if_empty: &str) -> String {

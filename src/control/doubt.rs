@@ -28,11 +28,15 @@ impl Broker {
 
     fn suspects(&self) -> Vec<(WorkerName, Departure)> {
         let factor = if self.mass_absence().is_some() { MASS_ABSENCE_FACTOR } else { 1 };
-        let suspect = |worker: &Tracked| Some((worker.record.name.clone(), self.suspicion(worker, factor)?));
+        let suspect =
+            |worker: &Tracked| self.suspicion(worker, factor).map(|cause| (worker.record.name.clone(), cause));
         self.fleet.workers.values().filter_map(suspect).collect()
     }
 
     fn suspicion(&self, worker: &Tracked, factor: u32) -> Option<Departure> {
+        if worker.record.phase == Phase::Ready && worker.slot.is_some() && worker.twin_of.is_none() {
+            return None;
+        }
         let (slots, timeout) = (&self.pool.slots_poll, self.policy.sites[&worker.record.offer.site].join_timeout);
         let is_long =
             |since: Option<Timestamp>| since.is_some_and(|since| self.now - since >= timeout.min(COLLECTOR_WARM_UP));

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use rustc_hash::FxHashSet;
+
 use super::{Action, Broker, Call, Effects, LONGEST_ACTION, Note, Reading, poll::Poll, room::FreeRoom};
 use crate::{model::*, plan::RequestId};
 
 #[derive(Clone, Debug)]
 pub struct Fleet {
     pub workers: BTreeMap<WorkerName, Tracked>,
+    pub names: SharedNames,
     pub failures: VecDeque<Failure>,
     /// Ads with our mark that belong to no worker, and when each was first seen.
     orphan_ads: BTreeMap<WorkerName, Timestamp>,
@@ -18,6 +21,19 @@ pub struct Fleet {
     pub search_poll: Poll,
     /// The workers that the schedds are being asked about.
     pub searching: Vec<WorkerName>,
+}
+
+/// Workers that are alike share the text of their names, so that a walk over them stays in the CPU's cache.
+#[derive(Clone, Debug, Default)]
+pub struct SharedNames(FxHashSet<(OfferKey, RecipeId)>);
+
+impl SharedNames {
+    pub fn share(&mut self, worker: Worker) -> Worker {
+        let own = (worker.offer, worker.recipe);
+        let (offer, recipe) = self.0.get(&own).cloned().unwrap_or(own);
+        self.0.insert((offer.clone(), recipe.clone()));
+        Worker { offer, recipe, ..worker }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -162,12 +178,14 @@ impl Tracked {
 
 impl Fleet {
     pub fn new(workers: Vec<Worker>, failures: Vec<Failure>, now: Timestamp) -> Self {
+        let mut names = SharedNames::default();
         let track = |record: Worker| {
             let is_failure_recorded = failures.iter().any(|failure| failure.worker == record.name);
-            (record.name.clone(), Tracked { is_failure_recorded, ..Tracked::new(record, now) })
+            (record.name.clone(), Tracked { is_failure_recorded, ..Tracked::new(names.share(record), now) })
         };
         Self {
             workers: workers.into_iter().map(track).collect(),
+            names,
             failures: failures.into(),
             orphan_ads: BTreeMap::new(),
             orphan_seen: None,

@@ -28,7 +28,7 @@ impl Broker {
             .fleet
             .workers
             .iter()
-            .filter_map(|(name, worker)| Some((name.clone(), self.next_step(worker, &recipes)?)));
+            .filter_map(|(name, worker)| self.next_step(worker, &recipes).map(|step| (name.clone(), step)));
         for (name, step) in steps.collect::<Vec<_>>() {
             match step {
                 Step::Enter(phase) => self.move_worker(&name, phase),
@@ -129,8 +129,10 @@ impl Broker {
             return Some(Departure::Outdated);
         };
         let is_dropped = !self.policy.sites[site].has_flavor(flavor) || !self.policy.sites[site].hosts(group, policy);
-        let is_replaced =
-            recipes.get(&(group.clone(), site.clone())).is_some_and(|now| now.is_proven && now.id != record.recipe);
+        let is_replaced = recipes
+            .get(group)
+            .and_then(|own| own.get(site))
+            .is_some_and(|now| now.is_proven && now.id != record.recipe);
         if is_dropped || is_replaced {
             return Some(Departure::Outdated);
         }

@@ -64,7 +64,8 @@ impl Schedd {
 impl Broker {
     pub(super) fn read_pool(&mut self) {
         let interval = self.slots_interval();
-        let kept_since = self.plan.wanted.iter().filter_map(|name| self.fleet.workers.get(name)?.spare_since).max();
+        let spare = self.fleet.workers.iter().filter_map(|(name, worker)| Some((name, worker.spare_since?)));
+        let kept_since = spare.filter(|(name, _)| self.plan.wanted.contains(*name)).map(|(_, since)| since).max();
         let (pool, actions, now) = (&mut self.pool, &mut self.effects.actions, self.now);
         // A stamp that is not trusted may only be newer than what we know of the hook or the members.
         let is_behind = pool.schedds.is_empty()

@@ -85,7 +85,8 @@ impl Broker {
                 .extend(is_new.then(|| Note::Trouble { with: "a policy script".into(), error: failure.clone() }));
         }
         self.script_failures.retain(|_, at| self.now - *at < SCRIPT_ALERT);
-        for (_, worker) in self.fleet.workers.iter_mut().filter(|(name, _)| plan.wanted.contains(*name)) {
+        let unsettled = self.fleet.workers.values_mut().filter(|it| it.is_changing() || it.wanted_at.is_some());
+        for worker in unsettled.filter(|it| plan.wanted.contains(&it.record.name)) {
             worker.wanted_at = worker.is_changing().then_some(self.now);
         }
         // With no idle job at all, none can be counted on room that only seems free.

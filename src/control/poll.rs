@@ -58,6 +58,12 @@ impl Poll {
         self.is_hurried = true;
     }
 
+    /// The last reading was slow for its size, so its cost need not be seen three times.
+    pub fn believe_cost(&mut self) {
+        let last = self.costs[2];
+        self.costs.iter_mut().filter(|cost| cost.is_zero()).for_each(|cost| *cost = last);
+    }
+
     pub fn cost(&self) -> Duration {
         self.costs.into_iter().min().unwrap_or_default()
     }

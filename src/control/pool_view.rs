@@ -12,6 +12,8 @@ use crate::model::*;
 const FORGET_SCHEDD: Duration = minutes(60);
 /// For this long an unreachable schedd's last known jobs keep their workers.
 const TRUST_STALE_QUEUE: Duration = minutes(15);
+/// So many idle jobs take a schedd about a tenth of a second to group.
+const LARGE_QUEUE: u64 = 10_000;
 /// HTCondor's default `NEGOTIATOR_INTERVAL`.
 const DEFAULT_CYCLE: Duration = seconds(60);
 
@@ -119,6 +121,9 @@ impl Broker {
                 // A hold of ours may have landed late, or be an earlier leader's.
                 if queue.held != schedd.queue.held && !queue.held.is_empty() {
                     schedd.jobs.poll.hurry();
+                }
+                if queue.classes.iter().map(|class| class.idle).sum::<u64>() >= LARGE_QUEUE {
+                    schedd.poll.believe_cost();
                 }
                 schedd.sightings.observe(&queue, self.now);
                 schedd.clearing.observe(&queue.producers, began);

@@ -63,7 +63,7 @@ impl Broker {
     fn site_statuses(&self, ledger: &Ledger, now: Timestamp) -> Vec<SiteStatus> {
         let mut phases: BTreeMap<_, (u64, u64)> = BTreeMap::new();
         let mut strays: BTreeMap<_, u64> = BTreeMap::new();
-        for worker in self.fleet.workers.values().map(|worker| &worker.record) {
+        for worker in self.worker_records() {
             let (count, oldest) = phases.entry((&worker.offer.site, worker.phase.label())).or_default();
             (*count, *oldest) = (*count + 1, (now - worker.phase_since).as_secs().max(*oldest));
             if worker.is_stray() {
@@ -114,6 +114,11 @@ impl Broker {
             .workers
             .range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
             .map(|(_, worker)| worker.status())
+    }
+
+    /// By name.
+    pub fn worker_records(&self) -> impl Iterator<Item = &Worker> {
+        self.fleet.workers.values().map(|worker| &worker.record)
     }
 
     pub fn script_failures(&self) -> impl Iterator<Item = &String> {

@@ -1,8 +1,8 @@
 //! What is known of each site: its catalog, its quota and our servers.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Action, Broker, Measure, Note, fleet::Tracked, poll::Poll};
 use crate::model::*;
@@ -116,7 +116,7 @@ impl Broker {
 
         let known =
             self.fleet.at(name).filter_map(|worker| Some((worker.record.server.clone()?, worker.record.name.clone())));
-        let by_id: BTreeMap<_, _> = known.collect();
+        let by_id: FxHashMap<_, _> = known.collect();
         // Two sites may share a project, and both list a server whose mark is damaged.
         let others = self.fleet.workers.values().filter(|worker| worker.record.offer.site != *name);
         let elsewhere: FxHashSet<_> = others.filter_map(|worker| worker.record.server.clone()).collect();
@@ -182,7 +182,7 @@ impl Broker {
             let intent = Worker::intend("", 0, mark.offer, mark.size, mark.recipe, self.now);
             let record = Worker { name: name.clone(), created: mark.created, limit_seconds, ..intent };
             self.effects.notes.push(Note::Adopted(record.clone()));
-            Tracked::new(record, self.now)
+            Tracked::new(self.fleet.names.share(record), self.now)
         });
         worker.set_server(server.id.clone(), self.now, &mut self.effects);
         Some(name)

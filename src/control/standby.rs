@@ -8,6 +8,7 @@ impl Broker {
         let mut seen = std::mem::take(&mut self.fleet.workers);
         // The leader may have a newer configuration, with other sites.
         for record in stored.workers.into_iter().filter(|record| self.sites.contains_key(&record.offer.site)) {
+            let record = self.fleet.names.share(record);
             let worker = match seen.remove(&record.name) {
                 Some(worker) => Tracked { record, ..worker },
                 None => Tracked::new(record, now),

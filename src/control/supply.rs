@@ -21,7 +21,7 @@ const READINGS_AGREE: Duration = seconds(8);
 const BOOTS_PER_TURN: u32 = 5;
 
 /// The recipe that a group's workers at a site should have.
-pub type Recipes = FxHashMap<(GroupName, SiteName), CurrentRecipe>;
+pub type Recipes = FxHashMap<GroupName, FxHashMap<SiteName, CurrentRecipe>>;
 
 pub struct CurrentRecipe {
     pub id: RecipeId,
@@ -33,7 +33,6 @@ pub struct CurrentRecipe {
 
 impl Broker {
     pub(super) fn recipes(&self) -> Recipes {
-        let place = |offer: &OfferKey| (offer.group.clone(), offer.site.clone());
         let mut recipes = Recipes::default();
         for (key, forecast) in &self.forecasts.offers {
             let new = || CurrentRecipe {
@@ -44,10 +43,12 @@ impl Broker {
             };
             let is_learnt =
                 self.forecasts.templates.get(key).is_some_and(|template| template.recipe == forecast.recipe);
-            recipes.entry(place(key)).or_insert_with(new).is_proven |= is_learnt;
+            recipes.entry(key.group.clone()).or_default().entry(key.site.clone()).or_insert_with(new).is_proven |=
+                is_learnt;
         }
         for Tracked { record, .. } in self.fleet.workers.values() {
-            let Some(recipe) = recipes.get_mut(&place(&record.offer)) else { continue };
+            let own = recipes.get_mut(&record.offer.group);
+            let Some(recipe) = own.and_then(|own| own.get_mut(&record.offer.site)) else { continue };
             if record.recipe == recipe.id {
                 recipe.is_proven |= record.phase == Phase::Ready;
                 recipe.has_canary |= self.is_expected(record);
@@ -93,6 +94,7 @@ impl Broker {
         let (record, age) = (&worker.record, self.now - worker.record.phase_since);
         let is_empty = worker.slot.as_ref().is_some_and(|slot| slot.jobs == 0) && worker.failed_calls < 3;
         match record.phase {
+            Phase::Intended | Phase::Booting | Phase::Ready => false,
             _ if self.is_left_alone(record) => false,
             Phase::Deleting(_) => age < STUCK,
             Phase::Fenced(cause) if cause.is_revocable() => false,
@@ -100,7 +102,7 @@ impl Broker {
             Phase::Fenced(Departure::Preempted | Departure::Deleted) => {
                 age < self.policy.sharing.eviction_grace + STUCK && !self.has_silent_schedd(&record.name)
             }
-            Phase::Intended | Phase::Booting | Phase::Ready | Phase::Fenced(_) => false,
+            Phase::Fenced(_) => false,
         }
     }
 
@@ -153,7 +155,9 @@ impl Broker {
             };
             Some(Room { kind, free, slots: u64::MAX, worker: Some(worker), host: None })
         });
-        machines.chain(workers).collect()
+        let mut rooms = Vec::with_capacity(self.pool.machines.len() + self.fleet.workers.len());
+        rooms.extend(machines.chain(workers));
+        rooms
     }
 
     /// `None` for a worker that no job should count on, and whose room no claim can hasten.
@@ -230,8 +234,9 @@ impl Broker {
             .collect();
 
         let mut canary_gates = BTreeMap::new();
+        let all = recipes.iter().flat_map(|(group, own)| own.iter().map(move |(site, recipe)| ((group, site), recipe)));
         let unproven: BTreeMap<_, _> =
-            recipes.iter().filter(|(_, recipe)| recipe.has_older_workers && !recipe.is_proven).collect();
+            all.filter(|(_, recipe)| recipe.has_older_workers && !recipe.is_proven).collect();
         for ((group, site), recipe) in unproven {
             canary_gates.insert((group, site), add_gate(trial(site, recipe.has_canary)));
             let id = RequestId::Canary(group.clone(), site.clone());

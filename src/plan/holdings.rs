@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use rustc_hash::FxHashMap;
+
 use super::{Activity, Head, Hold, Plan, Request, RoomWorker, Snapshot, together};
 use crate::{
     model::{Ask, Reason, Spread, Timestamp},
@@ -33,10 +35,10 @@ pub fn hold_for_filed(policy: &Policy, snapshot: &mut Snapshot<'_>, plan: &mut P
     let staying = rooms.iter_mut().filter_map(|room| room.worker.as_mut()).filter(|worker| worker.activity.stays());
     let mut workers: Vec<_> = staying.collect();
     // A worker stays with the request that it was booted for or last had, as another might not meet that one.
-    let held_before: BTreeMap<_, _> =
+    let held_before: FxHashMap<_, _> =
         old_holdings.iter().flat_map(|(id, names)| names.iter().map(move |name| (name, id))).collect();
     let is_spare = |worker: &RoomWorker| worker.activity.is_spare() && !plan.wanted.contains(&worker.name);
-    workers.sort_by_key(|worker| {
+    workers.sort_by_cached_key(|worker| {
         let is_held = held_before.contains_key(&worker.name);
         (is_held, is_spare(worker), worker.activity == Activity::Arriving, Reverse(worker.charge))
     });

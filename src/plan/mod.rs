@@ -32,7 +32,7 @@ use std::{
     hash::Hash,
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use advice::{Advice, Favour};
 pub use cluster_room::ClusterRoom;
@@ -69,7 +69,7 @@ pub struct Plan {
     /// Some claim depends on which jobs run where.
     pub wants_occupants: bool,
     /// Workers with room that waiting jobs will take, or that `min_workers` keeps.
-    pub wanted: BTreeSet<WorkerName>,
+    pub wanted: FxHashSet<WorkerName>,
     /// For each request, all of its count by reason.
     pub outcomes: BTreeMap<RequestId, Vec<(u64, Reason)>>,
     /// The workers that each filed request has.
@@ -230,7 +230,7 @@ fn decide(policy: &Policy, mut snapshot: Snapshot<'_>, now: Timestamp) -> Plan {
     plan.takes = givers.into_takes(&mut ledger);
     tasks.place(policy, &mut gates, &ledger, &mut plan, now);
     plan.wanted.extend(floors);
-    plan.wanted.retain(|name| !plan.takes.contains_key(name));
+    plan.takes.keys().for_each(|name| _ = plan.wanted.remove(name));
     Plan { claims: ledger.claims, entitlements, guaranteed, ..plan }
 }
 
@@ -246,8 +246,8 @@ fn release_spare<'r>(
     let (mut held, mut leaving) = (Vec::new(), BTreeSet::new());
     for worker in workers {
         let (activity, is_floor) = (worker.activity, floors.contains(&worker.name));
-        let is_wanted = worker.was_just_wanted || plan.wanted.contains(&worker.name);
-        let is_unused = activity.is_spare() && !worker.is_kept && !is_floor && !is_wanted;
+        let is_wanted = || worker.was_just_wanted || plan.wanted.contains(&worker.name);
+        let is_unused = activity.is_spare() && !worker.is_kept && !is_floor && !is_wanted();
         let is_overdue = is_unused && matches!(activity, Activity::Spare { overdue: true, .. });
         let is_overdue = is_overdue && (plan.fences.len() as u64) < most;
         if is_overdue {

@@ -256,7 +256,7 @@ impl<'r> Givers<'r> {
 
     /// What is taken, less each worker that a later and larger one has made needless.
     pub fn into_takes(mut self, ledger: &mut Ledger) -> BTreeMap<WorkerName, Take> {
-        let mut takes = BTreeMap::new();
+        let mut takes = Vec::new();
         for (index, horizon, mut take) in std::mem::take(&mut self.taken).into_iter().rev() {
             let RoomWorker { name, offer, charge, .. } = self.donors.givers[index].worker;
             if horizon == Horizon::Soon && ledger.admit_at(offer, *charge, Horizon::Soon).is_ok() {
@@ -264,14 +264,14 @@ impl<'r> Givers<'r> {
                 ledger.refund(offer, *charge, Horizon::Later);
                 take.evicts = false;
             } else if horizon == Horizon::Soon {
-                takes.insert(name.clone(), take);
+                takes.push((name.clone(), take));
                 continue;
             }
             match ledger.admit_at(offer, *charge, Horizon::Later) {
                 Ok(()) => ledger.charge(offer, *charge, Horizon::Later),
-                Err(_) => _ = takes.insert(name.clone(), take),
+                Err(_) => takes.push((name.clone(), take)),
             }
         }
-        takes
+        takes.into_iter().collect()
     }
 }

@@ -20,8 +20,8 @@ impl Ad {
         Self(pairs.map(|(name, value)| (name.to_ascii_lowercase(), value.to_owned())).collect())
     }
 
-    pub fn parse_all(text: &str) -> Vec<Self> {
-        text.split("\n\n").map(Self::parse).filter(|ad| !ad.0.is_empty()).collect()
+    pub fn parse_all(text: &str) -> impl Iterator<Item = Self> {
+        text.split("\n\n").map(Self::parse).filter(|ad| !ad.0.is_empty())
     }
 
     pub fn expression(&self, name: &str) -> Option<&str> {

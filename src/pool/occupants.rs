@@ -20,9 +20,9 @@ impl Pool {
              && (State == \"Claimed\" || State == \"Preempting\")",
             quote(&self.identity.broker)
         );
-        let ads = self.tools.query("condor_status", &[], &constraint, ATTRIBUTES).await?;
+        let ads = self.tools.query_text("condor_status", &[], &constraint, ATTRIBUTES).await?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-        Ok(ads.iter().filter_map(|ad| occupant(ad, now)).collect())
+        Ok(Ad::parse_all(&ads).filter_map(|ad| occupant(&ad, now)).collect())
     }
 
     /// The machine stops taking guests at once, and takes them again at `until` with no help from us.

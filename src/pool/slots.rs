@@ -67,11 +67,11 @@ impl Pool {
         let (attributes, kind) = self.projection();
         let broker = quote(&self.identity.broker);
         let constraint = format!("UpdraftBroker =?= {broker} ? (PartitionableSlot =?= true || ({GUEST})) : ({USABLE})");
-        let ads = self.tools.query("condor_status", &[], &constraint, &attributes).await?;
+        let ads = self.tools.query_text("condor_status", &[], &constraint, &attributes).await?;
 
         let mut slots = Slots::default();
         let mut guests = Vec::new();
-        for ad in &ads {
+        for ad in Ad::parse_all(&ads) {
             let Some(name) = ad.text("Name") else { continue };
             let (free, partitionable) = (ad.resources(""), ad.is_true("PartitionableSlot"));
             match Worker::name_in(&name).filter(|_| ad.expression("UpdraftBroker") == Some(&broker)) {
@@ -101,7 +101,7 @@ impl Pool {
                     let free = if ad.text("State").as_deref() == Some("Unclaimed") { free } else { Resources::NONE };
                     let group = ad.text("UpdraftResourceGroup").filter(|_| ad.is_true("UpdraftMakesWay"));
                     let owner = group.map(|group| (group.into(), ad.resources("TotalSlot")));
-                    slots.machines.insert(name, MachineSlot { kind: kind(ad), free, partitionable, owner });
+                    slots.machines.insert(name, MachineSlot { kind: kind(&ad), free, partitionable, owner });
                 }
             }
         }

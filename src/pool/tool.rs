@@ -49,12 +49,23 @@ impl Tools {
 
     /// An empty `attributes` fetches them all.
     pub async fn query(&self, tool: &str, arguments: &[&str], constraint: &str, attributes: &str) -> Result<Vec<Ad>> {
+        Ok(Ad::parse_all(&self.query_text(tool, arguments, constraint, attributes).await?).collect())
+    }
+
+    /// For an answer with an ad for each worker, as parsed ads take ten times the memory of their text.
+    pub async fn query_text(
+        &self,
+        tool: &str,
+        arguments: &[&str],
+        constraint: &str,
+        attributes: &str,
+    ) -> Result<String> {
         let mut command = self.command(tool, arguments);
         command.args(["-constraint", constraint, "-long"]);
         if !attributes.is_empty() {
             command.args(["-attributes", attributes]);
         }
-        Ok(Ad::parse_all(&output(command, "").await?))
+        output(command, "").await
     }
 }
 
@@ -83,5 +94,5 @@ pub async fn output_allowing(mut command: Command, input: &str, statuses: &[i32]
         let words: Vec<_> = said.split("Extra Info:").take(1).flat_map(str::split_whitespace).take(120).collect();
         bail!("{tool} failed: {}", if words.is_empty() { output.status.to_string() } else { words.join(" ") });
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(String::from_utf8_lossy_owned(output.stdout))
 }

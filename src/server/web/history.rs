@@ -51,11 +51,11 @@ impl Server {
             Some(store) => store.past_stays(start, step).await.ok(),
             None => None,
         };
-        let stay = |WorkerStatus { worker, .. }| {
+        let stay = |worker: &Worker| {
             let came = (worker.created - start).div_duration_f64(step).ceil() as usize;
-            Stay { steps: came..STEPS, usage: worker.charge(), group: worker.offer.group }
+            Stay { steps: came..STEPS, usage: worker.charge(), group: worker.offer.group.clone() }
         };
-        let live = Vec::from_iter(self.broker().workers("").map(stay));
+        let live = Vec::from_iter(self.broker().worker_records().map(stay));
         let is_whole = gone.is_some();
         let history = Arc::new(sum(gone.into_iter().flatten().chain(live)));
         known.extend(is_whole.then(|| (span, (start, history.clone()))));

@@ -9,7 +9,7 @@ impl Screen<'_> {
     pub fn workers(&self, broker: &Broker) -> Html {
         let Choices { site, state, name, page, .. } = self.choices;
         let (is, part) = (|wanted: &str, own: &str| wanted.is_empty() || wanted == own, name.trim().to_lowercase());
-        let found = broker.workers("").filter(|WorkerStatus { worker, .. }| {
+        let found = broker.worker_records().filter(|worker| {
             self.shows(Some(&worker.offer.group))
                 && is(site, &worker.offer.site)
                 && is(state, worker.phase.label())
@@ -18,7 +18,8 @@ impl Screen<'_> {
         let found = Vec::from_iter(found);
         let last = found.len().saturating_sub(1) / MOST_ROWS;
         let page = last.min(*page);
-        let rows = found.iter().skip(page * MOST_ROWS).take(MOST_ROWS).map(|worker| self.worker(worker)).collect();
+        let shown = found.iter().skip(page * MOST_ROWS).take(MOST_ROWS).filter_map(|it| broker.worker(&it.name));
+        let rows = shown.map(|worker| self.worker(&worker)).collect();
 
         let controls = html! {
             input #choose-name type="search" name="name" form="choices" placeholder="Name" aria-label="Part of a worker's name";

@@ -67,6 +67,16 @@ fn a_costly_queue_is_read_for_a_twentieth_of_the_time_and_its_new_jobs_at_once()
 }
 
 #[test]
+fn a_large_queue_has_its_rest_from_the_first_reading_after_a_start() {
+    let mut scene = with_costly_queue("limit = { workers = 0 }");
+    scene.submit("juno", 10_000);
+    scene.crash();
+    scene.log = Some(Vec::new());
+    scene.run(seconds(30));
+    assert_eq!(scene.count(|action| matches!(action, Action::ReadQueue(_))), 1);
+}
+
+#[test]
 fn workers_do_not_wait_out_a_costly_queues_rest_for_jobs_that_have_all_run() {
     let mut scene = with_costly_queue("limit = { workers = 4 }\nidle_grace = '0s'");
     for count in [40, 52, 64, 76] {
