@@ -12,6 +12,8 @@ use crate::{
     policy::{Identity, Policy, UnixGroups},
 };
 
+const WITNESSES: usize = 5;
+
 /// A policy, with what has been read for it so that the first pass under it lacks nothing.
 #[derive(Clone)]
 pub struct Change {
@@ -42,6 +44,13 @@ impl Broker {
             policy.sites.insert(name.clone(), crate::policy::Site { limit: Usage::NONE, ..site });
         }
         removed
+    }
+
+    /// A few of a site's servers, those first that are surest to be there.
+    pub fn witnesses(&self, site: &SiteName) -> Vec<ServerId> {
+        let mut workers = Vec::from_iter(self.fleet.at(site));
+        workers.sort_by_cached_key(|it| (it.record.phase.departure().is_some(), it.slot.is_none()));
+        workers.iter().filter_map(|worker| worker.record.server.clone()).take(WITNESSES).collect()
     }
 
     pub fn reload(

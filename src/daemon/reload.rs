@@ -71,15 +71,14 @@ impl View {
 
     /// A site that is pointed at another project would report its servers as gone, and they would leak.
     async fn check_servers_stay_in_sight(&self, policy: &Policy, clouds: &site::Clouds) -> Result<()> {
-        let (old, workers) = (self.executor(), Vec::from_iter(self.broker().workers("")));
+        let old = self.executor();
         let gone = async |cloud: &dyn site::Cloud, known: &[ServerId]| {
-            Some(tokio::time::timeout(seconds(20), cloud.read(known, false)).await.ok()?.ok()?.gone)
+            tokio::time::timeout(seconds(20), cloud.missing(known)).await.ok()?.ok()
         };
         for (name, (before, after)) in
             old.clouds.iter().filter_map(|(name, before)| Some((name, (before, clouds.get(name)?))))
         {
-            let there = workers.iter().filter(|status| status.worker.offer.site == *name);
-            let known: Vec<_> = there.filter_map(|status| status.worker.server.clone()).collect();
+            let known = self.broker().witnesses(name);
             if known.is_empty() {
                 continue;
             }

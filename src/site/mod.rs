@@ -30,6 +30,11 @@ pub trait Cloud: Send + Sync {
     /// Lists our servers, and asks by id for each of `known` that the list lacks.
     async fn read(&self, known: &[ServerId], with_quota: bool) -> Result<SiteReading, SiteError>;
 
+    /// Those of a few servers that it does not have.
+    async fn missing(&self, servers: &[ServerId]) -> Result<Vec<ServerId>, SiteError> {
+        Ok(self.read(servers, false).await?.gone)
+    }
+
     /// Not safe to repeat.
     async fn create(&self, worker: &Worker, recipe: &Recipe, boot: BootData) -> Result<Created, SiteError>;
 

@@ -15,6 +15,19 @@ fn globus(texts: &[String]) -> Vec<Option<String>> {
     .unwrap()
 }
 
+/// Whether `globusrun -parse` reads each. It wants a certificate even for that.
+fn globusrun(texts: &[String]) -> Vec<bool> {
+    let directory = tempfile::tempdir().unwrap();
+    proxy::make_certificates(directory.path());
+    let reads = |text: &String| {
+        let mut command = Command::new("globusrun");
+        command.current_dir(&directory).args(["-parse", text]);
+        command.envs([("X509_USER_CERT", "lab.pem"), ("X509_USER_KEY", "lab.key"), ("X509_CERT_DIR", ".")]);
+        !all_text(&attempt(&mut command, "")).contains("cannot parse RSL")
+    };
+    texts.iter().map(reads).collect()
+}
+
 fn values(random: &mut fastrand::Rng, depth: u32) -> String {
     let literals =
         ["a", "/b+c", "1.5", "é", "x&y|z", "\"q \"\"r\"", "'s''\n'", "^!t!!u!", "\"\"", "(* c *)", " ", " ", "#", "\t"];
@@ -68,6 +81,7 @@ fn the_parser_agrees_with_globuss_own_on_generated_and_damaged_requests() {
         };
         assert!(theirs == rewritten || ours.as_ref().is_err_and(is_cut_off), "{text:?}: {theirs:?} against {ours:?}");
     }
+    assert_eq!(globusrun(&texts[..300]), Vec::from_iter(globus(&texts[..300]).iter().map(Option::is_some)));
     assert!((4000..16_000).contains(&ours.iter().flatten().count()));
 }
 

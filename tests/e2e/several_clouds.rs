@@ -20,6 +20,11 @@ fn the_cheap_cloud_fills_first_the_rest_spills_and_a_barred_group_is_no_guest_th
     world.wait_until_on_slots(2);
     assert_eq!(servers(), [1, 1]);
 
+    world.configure(&format!("{dear}{}{groups}", cheap.replace("cloud-b", "cloud-a")));
+    assert_says(&world.cli(ROOT, "reload", 1), &["site thrifty would lose sight of its servers"]);
+    world.configure(&format!("{dear}{cheap}{groups}"));
+    world.cli(ROOT, "reload", 0);
+
     // The free CPU at the dear site goes to juno's later job, as dyw's cannot have it.
     world.submit(BOB, "queue");
     world.wait_for_reasons(&[("group_limit", 1)]);

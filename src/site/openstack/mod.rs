@@ -149,6 +149,17 @@ impl Cloud for OpenStack {
         Ok(reading)
     }
 
+    async fn missing(&self, servers: &[ServerId]) -> Result<Vec<ServerId>, SiteError> {
+        let mut missing = Vec::new();
+        for id in servers {
+            match self.api.send(&Request::nova(Method::GET, &["servers", id])).await? {
+                response if response.is_missing() => missing.push(id.clone()),
+                response => _ = response.success()?,
+            }
+        }
+        Ok(missing)
+    }
+
     async fn create(&self, worker: &Worker, recipe: &Recipe, boot: BootData) -> Result<Created, SiteError> {
         let BootData::Script(script) = boot else { return Err(SiteError::refused("a VM needs a boot script")) };
         let spec = spec(recipe)?;
