@@ -35,6 +35,8 @@ up() {
         export LAB_SGE_PORT=$port
         LAB_SGE_CPUS=$2 quietly "$lab/gridengine.sh" up
         echo "$port" >"$LAB_DIR/gridengine.port"
+        # Debian's wrappers in /usr/bin run a C preprocessor for each command.
+        path=/usr/lib/gridengine:$path
         "$lab/gridengine.sh" env | cut -d' ' -f2- | tr ' ' '\n' | sed -E "s/(.*)=(.*)/environment.\1 = '\2'/"
         ;;
     htcondor)

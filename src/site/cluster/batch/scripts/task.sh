@@ -10,7 +10,7 @@ updraft_task=$updraft_job/tasks/$UPDRAFT_TASK_ID
 
 finish() {
     ln -s "$1" "$updraft_batch/$UPDRAFT_TASK_ID.end"
-    stop "$updraft_beat"
+    dismiss "$updraft_beat"
     exit 0
 }
 
@@ -28,6 +28,14 @@ family() {
 
 # shellcheck disable=SC2046 # they are numbers
 stop() { kill -KILL $(family "$1") 2>/dev/null; }
+
+# Ends one of this script's own loops, and its sleep. pgrep reads every process, and would cost more than a short task.
+dismiss() {
+    children=
+    read -r children <"/proc/$1/task/$1/children"
+    # shellcheck disable=SC2086 # they are numbers
+    kill -KILL "$1" $children
+} 2>/dev/null
 
 # Shows that the task lives, whatever a scheduler's list says.
 beat() {
@@ -87,7 +95,7 @@ enforce_limit >/dev/null 2>&1 &
 updraft_timer=$!
 (sh -c 'echo $PPID' >../pid && export UPDRAFT_TASK_ID && start) </dev/null >../stdout 2>>../stderr
 updraft_code=$?
-if [ -e ../late ]; then wait "$updraft_timer"; else stop "$updraft_timer"; fi
+if [ -e ../late ]; then wait "$updraft_timer"; else dismiss "$updraft_timer"; fi
 stage_out 2>>../stderr || [ $updraft_code != 0 ] || updraft_code=outputs
 [ ! -e ../late ] || updraft_code=late
 [ $updraft_code != 0 ] || { cd .. && remove work; }
