@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What 100,000 idle jobs cost their schedd, and how soon another group's job still starts a boot: queue.sh UPDRAFT [SUITE]
-# It needs root, for two users.
+# It needs root, for two users. QUEUE_SECONDS must span several readings of the queue, which are minutes apart.
 set -euo pipefail
 # shellcheck source=benches/common.sh
 source "$(dirname "$0")/common.sh"
@@ -42,12 +42,12 @@ busy() { # seconds; prints the CPU of the schedd and of the workers that it fork
 boots() { grep -c ' creating ' "$LAB_DIR/updraft.log" || true; }
 
 condor_version | head -1
-echo "no broker: the schedd is busy for $(busy "${QUEUE_SECONDS:-180}") thousandths of the time"
+echo "no broker: the schedd is busy for $(busy 60) thousandths of the time"
 for place in beside remote; do
     [[ $place == beside ]] || export _CONDOR_JOB_QUEUE_LOG=/dev/null/none
     serve
     until "$updraft" status 2>/dev/null | grep -w 100000 >/dev/null; do sleep 1; done
-    echo "$place: the schedd is busy for $(busy "${QUEUE_SECONDS:-180}") thousandths of the time, its own work included"
+    echo "$place: the schedd is busy for $(busy "${QUEUE_SECONDS:-300}") thousandths of the time, its own work included"
     submit sys $'request_memory = 100\nqueue'
     began=$(milliseconds)
     until (($(boots))); do sleep 0.05; done

@@ -28,7 +28,8 @@ fn jobs_land_on_the_cloud_that_holds_their_rucio_dataset_and_wait_for_one_that_i
     let east = nova::site("'c4'", "rses = ['EAST']").replace("[site.lab]", "[site.east]");
     let west = nova::site("'c2'", "cloud = 'cloud-b'\nrses = ['WEST']\nstorage = { rse = 'WEST' }");
     let west = west.replace("[site.lab]", "[site.west]");
-    let mut world = World::new(&format!("{east}{west}{}{QUICK}{GROUPS}", rucio.table()), "");
+    let mut world =
+        World::new(&format!("{east}{west}{}{QUICK}{GROUPS}", rucio.table()), "QUEUE_SUPER_USERS = root daemon");
     assert_says(&world.cli(ROOT, "check --online", 0), &["ok    data catalogs", "site west: storage: 5 GiB free"]);
     world.serve();
     let servers = || ["cloud-a", "cloud-b"].map(|project| Nova::sign_in(project).servers_of(&world.name).len());

@@ -19,6 +19,9 @@ fn init_and_grant_give_a_broker_that_boots_evicts_and_tells_systemd() {
     world.submit_gated(ALICE, "accounting_group = group_juno.prod\nrequest_cpus = 2\nqueue");
     world.submit(BOB, "request_cpus = 2\nhold = true\nqueue");
     world.submit(BOB, "+AccountingGroup = \"group_cms.bob\"\nhold = true\nqueue");
+    // On HTCondor 23.9 the grant has used a cluster's number up.
+    let first: u64 = world.jobs(ALICE, "ClusterId")[0].parse().unwrap();
+    let [juno, users, cms] = [0, 1, 2].map(|place| format!("{}.0", first + place));
 
     let (config, clouds) = (world.path("updraft.toml"), world.path("clouds.yaml"));
     succeed(
@@ -30,7 +33,7 @@ fn init_and_grant_give_a_broker_that_boots_evicts_and_tells_systemd() {
     assert_says(&world.cli(ROOT, "init", 1), &["--cloud", "cloud-a, "]);
     assert_says(&world.cli(ROOT, "init --local --dry-run", 0), &["kind = \"local\"", "[group.juno]"]);
     assert_says(&world.cli(ROOT, "init --cloud cloud-a --image tiny --network private", 0), &["3 groups"]);
-    world.condor("condor_rm", &["3"]);
+    world.condor("condor_rm", &[&cms]);
     let written = fs::read_to_string(&config).unwrap();
     assert_says(
         &written,
@@ -75,10 +78,10 @@ fn init_and_grant_give_a_broker_that_boots_evicts_and_tells_systemd() {
     assert_eq!([(); 3].map(|()| said.recv_timeout(DEADLINE).unwrap()), ["READY=1\n", "WATCHDOG=1\n", "WATCHDOG=1\n"]);
 
     world.wait_until_on_slots(1);
-    succeed(world.as_user(BOB, "condor_release").arg("2"), "");
-    assert_eq!(world.history(1, "UpdraftGroup"), ["2.0 users"]);
+    succeed(world.as_user(BOB, "condor_release").arg(&users), "");
+    assert_eq!(world.history(1, "UpdraftGroup"), [format!("{users} users")]);
     world.open_gate();
-    assert_eq!(world.history(2, "UpdraftGroup NumJobStarts"), ["1.0 juno 2", "2.0 users 1"]);
+    assert_eq!(world.history(2, "UpdraftGroup NumJobStarts"), [format!("{juno} juno 2"), format!("{users} users 1")]);
     world.wait_until_empty();
     assert!(!world.log().contains("trouble"), "{}", world.log());
 }
