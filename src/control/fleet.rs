@@ -42,6 +42,8 @@ pub struct Tracked {
     /// Whether this process saw it from its intent on, so that its boot time can be measured.
     pub is_timed: bool,
     pub booted_for: Vec<(RequestId, u64)>,
+    /// For so long it takes only the jobs that it was booted for.
+    pub first_call_for: std::time::Duration,
     pub server_state: Option<ServerState>,
     pub fault: Option<String>,
     pub is_unborn: bool,
@@ -100,6 +102,7 @@ impl Tracked {
             record,
             is_timed: false,
             booted_for: Vec::new(),
+            first_call_for: Default::default(),
             server_state: None,
             fault: None,
             is_unborn: false,

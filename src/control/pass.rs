@@ -123,12 +123,12 @@ impl Broker {
         }
         self.effects.writes.push(Write::Worker(worker.clone()));
         self.effects.notes.push(Note::Booting(worker.clone(), purpose));
+        let first_call_for = 2 * self.pool.cycle() + seconds(10);
         self.fleet.workers.insert(
             worker.name.clone(),
-            Tracked { is_timed: true, booted_for: boot.jobs, ..Tracked::new(worker.clone(), self.now) },
+            Tracked { is_timed: true, booted_for: boot.jobs, first_call_for, ..Tracked::new(worker.clone(), self.now) },
         );
 
-        let first_call_for = 2 * self.pool.cycle() + seconds(10);
         self.call(
             worker.name.clone(),
             Call::Create(Box::new(Launch { worker, first_call: boot.first_call, first_call_for, is_held })),

@@ -77,7 +77,8 @@ impl Watches {
 impl Broker {
     /// `eligible` are the classes with jobs that nothing known holds back.
     pub(super) fn watch_for_unmatched(&mut self, eligible: &BTreeMap<ClassId, (GroupName, Resources)>) {
-        let (now, patience) = (self.now, self.pool.cycle() * CYCLES_OF_PATIENCE + SLACK);
+        let (now, cycle) = (self.now, self.pool.cycle());
+        let patience = cycle * CYCLES_OF_PATIENCE + SLACK;
         let present: BTreeSet<_> = self.pool.classes().map(|class| class.id).collect();
         self.watches.0.retain(|class, _| present.contains(class));
 
@@ -94,7 +95,9 @@ impl Broker {
             .collect();
         let workers = self.fleet.workers.values().filter_map(|worker| {
             let free = worker.free.as_ref().filter(|free| is_steady(free) && worker.last_update > free.steady_since)?;
+            // Its first call may be far longer than our patience, if it was booted before the cycle was known.
             let is_open = worker.record.phase == Phase::Ready
+                && now - free.steady_since >= worker.first_call_for + cycle
                 && worker.slot.as_ref()?.drain.is_none()
                 && !worker.record.is_check();
             Some((

@@ -56,3 +56,17 @@ fn case_24_demand_that_returns_cancels_the_drains_and_boots_nothing() {
     scene.run(minutes(1));
     assert_eq!((scene.idle("juno"), scene.count(UNFENCE), scene.count(CREATE), scene.count(DELETE)), (0, 5, 0, 0));
 }
+
+#[test]
+fn a_first_call_that_outlasts_a_shortened_cycle_is_not_held_against_other_jobs() {
+    let mut scene = Scene::with("idle_grace = '1h'", |setup| setup.cycle = minutes(3));
+    scene.submit_as(&with_memory(1000), 1, FOR_EVER);
+    scene.run(seconds(10));
+    scene.remove_idle("juno");
+    scene.world.setup.cycle = seconds(3);
+    scene.submit("juno", 1);
+    scene.run(minutes(5));
+    assert_eq!(scene.reasons(), [("free_room".into(), 1)]);
+    scene.run(minutes(2));
+    assert_eq!((scene.idle("juno"), scene.count(CREATE)), (0, 1));
+}
