@@ -21,10 +21,14 @@ pub fn builder(base: &Url, cacert: Option<&Path>) -> Result<ClientBuilder> {
     Ok(certificates.into_iter().fold(client, ClientBuilder::add_root_certificate))
 }
 
-/// A token or a password, as an editor may have saved it.
+/// A token or a password, without what an editor may have saved around it.
+pub fn bare(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
+}
+
 pub async fn secret_in(file: &Path) -> Result<String> {
     let text = tokio::fs::read_to_string(file).await.with_context(|| format!("cannot read {}", file.display()))?;
-    let secret = text.trim_start_matches('\u{feff}').trim();
+    let secret = bare(&text);
     HeaderValue::from_str(secret).with_context(|| format!("{} is not one line", file.display()))?;
     Ok(secret.into())
 }

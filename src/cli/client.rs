@@ -78,7 +78,7 @@ impl Client {
         }
         ensure!(http::is_private(&base), "{base} would send the token in the clear; use https");
         let token = match (std::env::var("UPDRAFT_TOKEN"), &options.token_file) {
-            (Ok(token), _) => token.trim().into(),
+            (Ok(token), _) => http::bare(&token).into(),
             (_, Some(file)) => http::secret_in(file).await?,
             _ => bail!("--url needs a token, in UPDRAFT_TOKEN or --token-file"),
         };

@@ -34,6 +34,7 @@ impl Broker {
     }
 
     fn suspicion(&self, worker: &Tracked, factor: u32) -> Option<Departure> {
+        // Nearly all are so, and no rule below suspects them.
         if worker.record.phase == Phase::Ready && worker.slot.is_some() && worker.twin_of.is_none() {
             return None;
         }

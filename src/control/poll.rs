@@ -58,7 +58,7 @@ impl Poll {
         self.is_hurried = true;
     }
 
-    /// The last reading was slow for its size, so its cost need not be seen three times.
+    /// The last reading was slow because of its size, so its cost need not be seen three times.
     pub fn believe_cost(&mut self) {
         let last = self.costs[2];
         self.costs.iter_mut().filter(|cost| cost.is_zero()).for_each(|cost| *cost = last);

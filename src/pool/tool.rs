@@ -52,7 +52,7 @@ impl Tools {
         Ok(Ad::parse_all(&self.query_text(tool, arguments, constraint, attributes).await?).collect())
     }
 
-    /// For an answer with an ad for each worker, as parsed ads take ten times the memory of their text.
+    /// For an answer with an ad for each worker, as parsed ads take far more memory than their text.
     pub async fn query_text(
         &self,
         tool: &str,
